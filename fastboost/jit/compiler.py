@@ -1,0 +1,51 @@
+"""How every function is compiled.
+
+Compiled code holds no GIL, never uses fastmath (it drops NaN tests and reorders sums) and
+cannot allocate. Without allocation there is no reference counting, whose atomic updates would
+make threads that share an array contend for it.
+"""
+
+import inspect
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar, cast
+
+from numba import njit, types
+from numba.extending import overload_method
+
+from fastboost.jit.cache import KernelCache
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Record = TypeVar("Record", bound=type)
+
+_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+
+
+def kernel(function: Function) -> Function:
+    """Compile, on first use, a function that Python calls, and keep the result on disk."""
+    compiled = njit(**_OPTIONS)(function)
+    with suppress(RuntimeError):  # no folder is writable: compile in every process
+        compiled._cache = KernelCache(function)
+    return cast(Function, compiled)
+
+
+def inner(function: Function) -> Function:
+    """Compile a function that only kernels call. It has no entry point for Python."""
+    compiled = njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)
+    return cast(Function, compiled)
+
+
+def compiled_methods(record: Record) -> Record:
+    """Let compiled code call the public methods of a NamedTuple."""
+
+    def register(name: str, method: Callable[..., Any]) -> None:
+        def select(self: Any, *args: Any) -> Callable[..., Any] | None:
+            return method if self.instance_class is record else None
+
+        select.__signature__ = inspect.signature(method)  # type: ignore[attr-defined]
+        overload_method(types.BaseNamedTuple, name, jit_options=_OPTIONS)(select)
+
+    for name, method in vars(record).items():
+        if inspect.isfunction(method) and not name.startswith("_"):
+            register(name, method)
+    return record

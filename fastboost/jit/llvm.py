@@ -1,0 +1,66 @@
+"""Helpers for writing intrinsics: the instructions that Numba has no spelling for."""
+
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+I1, I8, I32, I64, F64 = *map(ir.IntType, (1, 8, 32, 64)), ir.DoubleType()
+ARRAY = object()  # stands for any contiguous array; the intrinsic gets a pointer to its data
+
+
+def instruction(result: Any, *parameters: Any) -> Callable[[Callable[..., Any]], Any]:
+    """Make `emit(builder, *values)` callable from compiled code, with these Numba types."""
+
+    def decorate(emit: Callable[..., Any]) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, packed: Any) -> Any:
+            values = [
+                context.make_array(given)(context, builder, value).data
+                if wanted is ARRAY
+                else context.cast(builder, value, given, wanted)
+                for wanted, given, value in zip(
+                    parameters,
+                    signature.args[0],
+                    cgutils.unpack_tuple(builder, packed[0]),
+                    strict=True,
+                )
+            ]
+            return emit(builder, *values) or context.get_dummy_value()
+
+        def define(_: Any, *given: Any) -> Any:
+            for wanted, kind in zip(parameters, given, strict=True):
+                if wanted is ARRAY and kind.layout != "C":
+                    raise TypeError(f"{emit.__name__} needs contiguous arrays")
+            return result(types.StarArgTuple.from_types(given)), generate
+
+        define.__name__, define.__doc__ = emit.__name__, emit.__doc__
+        return intrinsic(define)
+
+    return decorate
+
+
+def call_named(builder: Any, name: str, result: Any, *values: Any) -> Any:
+    """Call an LLVM intrinsic or a function of the C library."""
+    kind = ir.FunctionType(result, [value.type for value in values])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), values)
+
+
+def vector_at(builder: Any, data: Any, index: Any, lanes: int) -> Any:
+    """The address of `data[index : index + lanes]`, as one vector."""
+    kind = ir.VectorType(data.type.pointee, lanes)
+    return builder.bitcast(builder.gep(data, [index]), kind.as_pointer())
+
+
+def vector(builder: Any, *values: Any) -> Any:
+    result = ir.VectorType(values[0].type, len(values))(ir.Undefined)
+    for lane, value in enumerate(values):
+        result = builder.insert_element(result, value, I32(lane))
+    return result
+
+
+def splat(builder: Any, value: Any, lanes: int) -> Any:
+    first = vector(builder, value)
+    return builder.shuffle_vector(first, first, ir.VectorType(I32, lanes)(None))

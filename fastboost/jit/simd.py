@@ -1,0 +1,149 @@
+"""Intrinsics for the hot loops. They are portable: LLVM fits each to the processor's vectors.
+
+A *mask* is a uint64 whose bit i stands for the i-th of 64 consecutive rows. Array indices here
+are flat, and nothing is checked.
+"""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import float64, int64, uint8, uint64, void
+
+from fastboost.jit.llvm import (
+    ARRAY,
+    F64,
+    I1,
+    I32,
+    I64,
+    call_named,
+    instruction,
+    splat,
+    vector,
+    vector_at,
+)
+
+MAX_PANEL_WIDTH = 32
+CELLS_PER_COLUMN = 260  # not 256: columns 4 KiB apart would evict each other from the cache
+
+# Adding this to a float under 2**51 leaves the nearest integer in the low bits of the sum.
+# Unlike a conversion instruction, that vectorises on every processor.
+_ROUNDER = 1.5 * 2.0**52
+
+
+@instruction(void, ARRAY, int64)
+def prefetch(builder: Any, array: Any, index: Any) -> None:
+    """Start loading `array[index]` into the cache."""
+    address = builder.bitcast(builder.gep(array, [index]), ir.IntType(8).as_pointer())
+    call_named(builder, "llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(3), I32(1))
+
+
+@instruction(int64, uint64)
+def count_bits(builder: Any, mask: Any) -> Any:
+    return builder.ctpop(mask)
+
+
+@instruction(int64, uint64)
+def lowest_bit(builder: Any, mask: Any) -> Any:
+    """The position of the lowest set bit, or 64."""
+    return builder.cttz(mask, I1(0))
+
+
+@instruction(float64, float64, float64, float64)
+def multiply_add(builder: Any, a: Any, b: Any, c: Any) -> Any:
+    """`a * b + c`, rounded once."""
+    return builder.fma(a, b, c)
+
+
+@instruction(float64, float64, float64)
+def add_in_any_order(builder: Any, total: Any, term: Any) -> Any:
+    """`total + term`, in a loop that the compiler may split among vector lanes."""
+    return builder.fadd(total, term, flags=("reassoc",))
+
+
+@instruction(float64, int64)
+def small_int_to_float(builder: Any, value: Any) -> Any:
+    """`float(value)`, for magnitudes under 2**51."""
+    bits = builder.add(value, builder.bitcast(F64(_ROUNDER), I64))
+    return builder.fsub(builder.bitcast(bits, F64), F64(_ROUNDER))
+
+
+@instruction(uint64, ARRAY, int64, uint8, uint8)
+def bytes_within(builder: Any, data: Any, start: Any, low: Any, high: Any) -> Any:
+    """The mask of `low <= data[start : start + 64] <= high`."""
+    values = builder.load(vector_at(builder, data, start, 64), align=1)
+    above_low = builder.sub(values, splat(builder, low, 64))
+    span = splat(builder, builder.sub(high, low), 64)
+    return builder.bitcast(builder.icmp_unsigned("<=", above_low, span), I64)
+
+
+@instruction(uint64, ARRAY, int64, float64)
+def floats_at_most(builder: Any, data: Any, start: Any, limit: Any) -> Any:
+    """The mask of `data[start : start + 64] <= limit`; NaN is never in it."""
+    values = builder.load(vector_at(builder, data, start, 64), align=8)
+    return builder.bitcast(builder.fcmp_ordered("<=", values, splat(builder, limit, 64)), I64)
+
+
+def _update_where(builder: Any, data: Any, start: Any, mask: Any, update: Any) -> None:
+    address = vector_at(builder, data, start, 64)
+    old = builder.load(address, align=1)
+    chosen = builder.bitcast(mask, ir.VectorType(I1, 64))
+    builder.store(builder.select(chosen, update(old), old), address, align=1)
+
+
+@instruction(void, ARRAY, int64, uint64, int64)
+def fill_where(builder: Any, data: Any, start: Any, mask: Any, value: Any) -> None:
+    """`data[start : start + 64][mask] = value`, for an array of narrow integers."""
+    filler = splat(builder, builder.trunc(value, data.type.pointee), 64)
+    _update_where(builder, data, start, mask, lambda _: filler)
+
+
+@instruction(void, ARRAY, int64, uint64, float64)
+def add_where(builder: Any, data: Any, start: Any, mask: Any, value: Any) -> None:
+    """`data[start : start + 64][mask] += value`."""
+    terms = splat(builder, value, 64)
+    _update_where(builder, data, start, mask, lambda old: builder.fadd(old, terms))
+
+
+@instruction(void, ARRAY, ARRAY, int64, ARRAY, int64, float64, float64, int64)
+def add_row(
+    builder: Any,
+    cells: Any,
+    codes: Any,
+    width: Any,
+    derivatives: Any,
+    row: Any,
+    gradient_scale: Any,
+    hessian_scale: Any,
+    count_bits: Any,
+) -> None:
+    """Add one row to the histogram of each of `width` columns, with a 128-bit add for each.
+
+        gradient, hessian = rint(derivatives[row] * (gradient_scale, hessian_scale))
+        for column in range(width):
+            cell = column * CELLS_PER_COLUMN + codes[row * width + column]
+            cells[cell] += gradient, (hessian << count_bits) + 1
+
+    The loop is written out MAX_PANEL_WIDTH times, and entered part of the way through.
+    """
+    pair = builder.load(vector_at(builder, derivatives, builder.shl(row, I64(1)), 2), align=8)
+    rounder, integers = splat(builder, F64(_ROUNDER), 2), ir.VectorType(I64, 2)
+    pair = builder.fadd(builder.fmul(pair, vector(builder, gradient_scale, hessian_scale)), rounder)
+    pair = builder.sub(builder.bitcast(pair, integers), builder.bitcast(rounder, integers))
+    pair = builder.shl(pair, vector(builder, I64(0), count_bits))
+    pair = builder.or_(pair, integers([0, 1]))
+
+    codes = builder.gep(codes, [builder.mul(row, width)])
+    done = builder.append_basic_block()
+    entrance = builder.switch(width, done)
+    for column in reversed(range(MAX_PANEL_WIDTH)):
+        step = builder.append_basic_block()
+        entrance.add_case(I64(column + 1), step)
+        if not builder.block.is_terminated:
+            builder.branch(step)
+        builder.position_at_end(step)
+        code = builder.zext(builder.load(builder.gep(codes, [I64(column)])), I64)
+        column_cells = builder.gep(cells, [I64(2 * column * CELLS_PER_COLUMN)])
+        cell = vector_at(builder, column_cells, builder.shl(code, I64(1)), 2)
+        builder.store(builder.add(builder.load(cell, align=8), pair), cell, align=8)
+    builder.branch(done)
+    builder.position_at_end(done)

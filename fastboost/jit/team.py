@@ -1,0 +1,128 @@
+"""Parallel loops inside compiled code, with a hand-off of under a microsecond.
+
+The calling thread leads. It posts a job on a board in shared memory, where helper threads
+watch for it. Each task of the job goes to whoever claims it first, so the leader never waits
+for a helper that is asleep or descheduled: it does that helper's task itself.
+"""
+
+import threading
+import time
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastboost.jit import atomics
+from fastboost.jit.compiler import inner, kernel
+
+Board = NDArray[np.int64]
+
+# Row 0 of the board describes the job, and row t records the progress of task t. Task 0 is
+# always the leader's. Rows are two cache lines long, so that threads do not share one.
+_ROW_LENGTH = 16
+_JOB, _CODE, _ARGUMENTS, _DISMISSED = range(4)
+_CLAIMED, _FINISHED = range(2)
+_TASK_BITS = 20  # a job is (serial number << _TASK_BITS) + number of tasks
+
+_SPINS_BEFORE_YIELD = 1000
+_SPINS_BEFORE_SLEEP = 5000
+_SLEEP_SECONDS = 0.0005
+
+
+class Team:
+    """Helper threads that serve `board` for the length of a `with` block."""
+
+    def __init__(self, size: int) -> None:
+        self.board: Board = np.zeros((size, _ROW_LENGTH), np.int64)
+
+    def __enter__(self) -> Self:
+        self._helpers = [
+            threading.Thread(target=self._help, args=(seat,), name="fastboost", daemon=True)
+            for seat in range(1, len(self.board))
+        ]
+        try:
+            for helper in self._helpers:
+                helper.start()
+        except BaseException:
+            self.board[0, _DISMISSED] = 1
+            raise
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.board[0, _DISMISSED] = 1
+        for helper in self._helpers:
+            helper.join()
+
+    def _help(self, seat: int) -> None:
+        while not _serve(self.board, seat):
+            time.sleep(_SLEEP_SECONDS)
+
+
+def parallel(function: Callable[..., None]) -> Callable[..., None]:
+    """Turn `function(task, *args)` into a kernel `(board, n_tasks, *args)` that runs each task.
+
+    `n_tasks` must not exceed the team's size. A job of one task leaves the board alone, so it
+    may be run from inside another job.
+    """
+    bind = atomics.binder(inner(function))
+
+    def run(board: Board, n_tasks: int, *args: Any) -> None:
+        code, arguments = bind(args)
+        _lead(board, n_tasks, code, arguments)
+
+    run.__module__, run.__qualname__ = function.__module__, f"{function.__qualname__}.run"
+    run.__doc__ = function.__doc__
+    return kernel(run)
+
+
+@inner
+def _lead(board: Board, n_tasks: int, code: int, arguments: int) -> None:
+    job = 0
+    if n_tasks > 1:
+        job = (((board[0, _JOB] >> _TASK_BITS) + 1) << _TASK_BITS) + n_tasks
+        board[0, _CODE], board[0, _ARGUMENTS] = code, arguments
+        atomics.store(board[0], _JOB, job)
+    atomics.call(code, arguments, 0)
+    for task in range(1, n_tasks):
+        _try_task(board, job, task)
+    for task in range(1, n_tasks):
+        spins = 0
+        while atomics.load(board[task], _FINISHED) != job:
+            spins = _wait(spins)
+
+
+@kernel
+def _serve(board: Board, seat: int) -> bool:
+    """Work until dismissed (True) or idle for long (False)."""
+    seen, spins = 0, 0
+    while spins < _SPINS_BEFORE_SLEEP:
+        if atomics.load(board[0], _DISMISSED):
+            return True
+        job = atomics.load(board[0], _JOB)
+        if job == seen:
+            spins = _wait(spins)
+            continue
+        seen, spins = job, 0
+        n_shared = (job & ((1 << _TASK_BITS) - 1)) - 1
+        for step in range(n_shared):  # its own task first: that one's data is in its cache
+            _try_task(board, job, 1 + (seat - 1 + step) % n_shared)
+    return False
+
+
+@inner
+def _try_task(board: Board, job: int, task: int) -> None:
+    progress = board[task]
+    if atomics.load(progress, _CLAIMED) < job and atomics.raise_to(progress, _CLAIMED, job) < job:
+        # The job cannot end before this task does, so the board still describes it.
+        atomics.call(board[0, _CODE], board[0, _ARGUMENTS], task)
+        atomics.store(progress, _FINISHED, job)
+
+
+@inner
+def _wait(spins: int) -> int:
+    if spins < _SPINS_BEFORE_YIELD:
+        atomics.pause()
+    else:
+        atomics.yield_core()
+    return spins + 1

@@ -1,0 +1,34 @@
+"""How many threads to use, and coarse work on them."""
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import TypeVar
+
+import joblib
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_usable_cores = cache(joblib.cpu_count)  # honours affinity and container quotas
+
+
+def thread_count(n_jobs: int | None) -> int:
+    """Resolve `n_jobs`: None and -1 mean every usable core, -2 all but one, and so on."""
+    if n_jobs is not None and n_jobs > 0:
+        return int(n_jobs)
+    # joblib sets these in its workers, so that processes do not multiply threads.
+    limits = [os.environ.get(name, "") for name in ("OMP_NUM_THREADS", "NUMBA_NUM_THREADS")]
+    cores = min([_usable_cores(), *(int(limit) for limit in limits if limit.isdecimal())])
+    return max(1, cores + 1 + int(n_jobs or -1))
+
+
+def map_threads(
+    work: Callable[[Item], Result], items: Sequence[Item], n_threads: int
+) -> list[Result]:
+    """Map work that releases the GIL. No thread outlives the call, so a fork is safe."""
+    if n_threads == 1 or len(items) <= 1:
+        return [work(item) for item in items]
+    with ThreadPoolExecutor(n_threads, "fastboost") as pool:
+        return list(pool.map(work, items))

@@ -1,0 +1,1 @@
+"""Serial compiled loops. They trust their input: the layers above validate it."""

@@ -1,0 +1,1 @@
+"""The fitted model, and the form in which it is kept."""

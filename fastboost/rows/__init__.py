@@ -1,0 +1,1 @@
+"""The one seam: where the training rows live. The layers above see only sums."""

@@ -1,0 +1,59 @@
+"""How threads divide the work of a round. No choice here can change the model."""
+
+import math
+import os
+from typing import NamedTuple
+
+from fastboost.jit.simd import MAX_PANEL_WIDTH
+
+_CELLS_PER_THREAD = 20_000  # less is done before a helper has heard of it
+_SHARD_ROWS_PER_LEAF = 1000  # fewer cost more to merge than to count
+_WIDE_COLUMNS = 24  # enough that the work done once per row hardly shows
+_NARROW_COLUMNS = 4
+
+
+class Plan(NamedTuple):
+    """Either crews grow one output's tree each, or shards times strips share one tree."""
+
+    n_crews: int
+    n_shards: int  # ranges of rows
+    n_strips: int  # ranges of panels
+    n_panels: int
+
+    @property
+    def n_tasks(self) -> int:
+        """Threads on one tree."""
+        return self.n_shards * self.n_strips
+
+    @property
+    def n_threads(self) -> int:
+        return self.n_crews * self.n_tasks
+
+
+def plan_threads(
+    n_threads: int, n_rows: int, n_columns: int, n_outputs: int, max_leaves: int
+) -> Plan:
+    n_threads = max(1, min(n_threads, n_rows * n_columns * n_outputs // _CELLS_PER_THREAD))
+    n_shards, n_strips = _share_one_tree(n_threads, n_rows, n_columns, max_leaves)
+    if os.environ.get("PLAN"):
+        n_shards, n_strips = eval(os.environ["PLAN"])
+    # Whole trees need no hand-offs, but leave threads idle unless the outputs divide evenly.
+    speed_of_crews = n_outputs / math.ceil(n_outputs / n_threads)
+    speed_of_sharing = (n_shards * n_strips) ** (0.9 if n_shards > 1 else 0.6)
+    n_crews = 1
+    if speed_of_crews > speed_of_sharing:
+        n_crews, n_shards, n_strips = min(n_threads, n_outputs), 1, 1
+    n_panels = n_strips * math.ceil(n_columns / n_strips / MAX_PANEL_WIDTH)
+    return Plan(n_crews, n_shards, n_strips, n_panels)
+
+
+def _share_one_tree(n_threads: int, n_rows: int, n_columns: int, n_leaves: int) -> tuple[int, int]:
+    most_shards = max(1, n_rows // (_SHARD_ROWS_PER_LEAF * n_leaves))
+    most_strips = max(1, n_columns // _NARROW_COLUMNS)
+    grids = [
+        (min(n_threads // n_strips, most_shards), n_strips)
+        for n_strips in range(1, min(n_threads, most_strips) + 1)
+    ]
+    # The most threads; then as many strips as stay wide, since strips need no merging.
+    wide_strips = n_columns // _WIDE_COLUMNS
+    return max(grids, key=lambda grid: (math.prod(grid), -abs(grid[1] - wide_strips)))

@@ -1,0 +1,36 @@
+"""What a holder of training rows offers. `ThreadRows` holds them in this process."""
+
+from typing import NamedTuple, Protocol
+
+from fastboost.records import Array, FixedPoint, Ints
+
+
+class Losses(NamedTuple):
+    """Weighted mean losses at the current scores."""
+
+    train: float
+    validation: float  # NaN without validation rows
+
+
+class TreeRows(Protocol):
+    """The rows as the grower sees them during one tree, an array of GROWING_NODE.
+
+    The grower is compiled for a holder whose methods are compiled, and runs as Python for any
+    other. `tree` holds the best split of every open leaf, so a holder for which calls are slow
+    may work on all of them at once and answer later calls from memory.
+    """
+
+    @property
+    def units(self) -> FixedPoint: ...
+
+    def reset(self) -> None:
+        """Put every row in the root."""
+
+    def split(self, tree: Array, node: int, smaller: int) -> None:
+        """Divide the node's rows between its children, of which `smaller` has fewer."""
+
+    def count(self, node: int, histogram: Ints) -> None:
+        """Write the cumulative histogram of the node's sampled training rows."""
+
+    def add_leaves(self, tree: Array) -> None:
+        """Add each leaf's value to the scores of its rows, sampled or not."""

@@ -1,0 +1,1 @@
+"""Thin drivers, and the tree grower."""

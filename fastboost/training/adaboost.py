@@ -1,0 +1,104 @@
+"""Discrete AdaBoost, and SAMME for more than two classes."""
+
+import math
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from fastboost.data.sample import Sample
+from fastboost.kernels.stumps import TIE
+from fastboost.model.forest import Forest
+from fastboost.records import NODE, Floats, Trees
+from fastboost.rows.sorted import Cut, SortedRows
+from fastboost.training.progress import Progress
+
+
+class Settings(NamedTuple):
+    n_rounds: int
+    learning_rate: float
+    gini: bool
+    n_threads: int
+
+
+def boost(
+    sample: Sample, n_classes: int, settings: Settings, progress: Progress
+) -> tuple[Forest, dict[str, Floats]]:
+    """Return the forest and its history."""
+    rows = SortedRows(sample, n_classes, settings.gini, settings.n_threads)
+    stumps: list[Cut] = []
+    alphas: list[float] = []
+    with rows.team:
+        for round_ in range(settings.n_rounds):
+            stump = rows.best_stump()
+            if stump.error <= TIE and (rows.is_perfect(stump) or not stumps):
+                # Its true vote is infinite. This one is finite, and still decides alone.
+                stumps.append(stump)
+                alphas.append(sum(alphas) + _vote(TIE, max(n_classes, 2)))
+                break
+            if stump.error <= TIE or stump.error >= 1 - 1 / n_classes - TIE:
+                _end_early(stump.error, round_)
+                break
+            stumps.append(stump)
+            alphas.append(settings.learning_rate * _vote(stump.error, n_classes))
+            rows.reweight(stump, 2 * alphas[-1])
+            progress(round_ + 1, epsilon=stump.error, alpha=alphas[-1])
+
+    epsilon, alpha = np.array([stump.error for stump in stumps]), np.array(alphas)
+    forest = _assemble(rows, stumps, alpha, sample, n_classes)
+    del rows
+    weights = np.ones(len(sample.targets)) if sample.weights is None else sample.weights
+    train_error = forest.staged_errors(sample.table, sample.targets, weights, settings.n_threads)
+    bound = _bound(epsilon, alpha)
+    return forest, {"epsilon": epsilon, "alpha": alpha, "bound": bound, "train_error": train_error}
+
+
+def _vote(error: float, n_classes: int) -> float:
+    return math.log((1 - error) / error * (n_classes - 1)) / 2
+
+
+def _end_early(error: float, n_stumps: int) -> None:
+    if n_stumps == 0:
+        raise ValueError(
+            f"The base learner is no better than chance: the best stump's error is {error:.3g}. "
+            "No single feature tells the classes apart; GradientBoostingClassifier grows deeper "
+            "trees."
+        )
+    cause = "no stump is better than chance on the reweighted rows"
+    if error <= TIE:
+        cause = "a few rows hold all the weight; use a lower learning_rate"
+    warnings.warn(
+        f"AdaBoost ended after {n_stumps} rounds: {cause}.", ConvergenceWarning, stacklevel=2
+    )
+
+
+def _bound(epsilon: Floats, alpha: Floats) -> Floats:
+    """The total weight, had each round scaled mistakes by exp(alpha) and the rest by its inverse."""
+    with np.errstate(divide="ignore"):
+        steps = np.logaddexp(np.log(epsilon) + alpha, np.log1p(-epsilon) - alpha)
+    return np.exp(np.minimum(np.cumsum(steps), 700))
+
+
+def _assemble(
+    rows: SortedRows, stumps: list[Cut], alpha: Floats, sample: Sample, n_classes: int
+) -> Forest:
+    feature, rank, missing_left, votes, n_left, _ = map(np.array, zip(*stumps, strict=True))
+    n_rows, is_split = sample.table.n_rows, rank >= 0
+
+    nodes = np.zeros((len(stumps), 3), NODE)
+    roots = nodes[:, 0]
+    roots["left"], roots["feature"], roots["missing_left"] = is_split, feature, missing_left
+    roots["threshold"][is_split] = rows.thresholds(feature[is_split], rank[is_split])
+    roots["gain"] = alpha * is_split  # importance goes by votes, as in scikit-learn
+    nodes["n_rows"] = np.column_stack([np.full(len(stumps), n_rows), n_left, n_rows - n_left])
+
+    # A vote is 2 * alpha for one class, centred on 0. Two classes need only the second's score.
+    chosen = votes[:, [1, 0, 1], None] == np.arange(n_classes)
+    values = 2 * alpha[:, None, None] * (chosen - 1 / n_classes)
+    values = values[..., 1:] if n_classes == 2 else values
+
+    kept = np.column_stack([np.ones_like(is_split), is_split, is_split])  # a constant is one leaf
+    first_nodes = np.append(0, np.cumsum(kept.sum(axis=1)))
+    trees = Trees(nodes[kept], np.ascontiguousarray(values[kept]), first_nodes, np.zeros_like(rank))
+    return Forest(np.zeros(values.shape[2]), trees, 1, sample.table.n_features)

@@ -1,0 +1,227 @@
+"""Best-first growth. The grower decides from histograms and never touches a row.
+
+Ties go to the earlier node, then the lower feature, then the lower cut, then missing values on
+the right.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastboost.jit import inner, parallel
+from fastboost.jit.team import Board
+from fastboost.kernels import splits
+from fastboost.kernels.histogram import add_scaled
+from fastboost.kernels.sampling import derive, sample_features
+from fastboost.kernels.splits import TIE, Objective
+from fastboost.records import MISSING_BIN, Array, Bools, FixedPoint, Floats, Ints, TreeLimits
+from fastboost.rows.seam import TreeRows
+
+NO_SLOT = -1
+SPARE_SLOTS = 2  # kept free, for the children of a node that had to give its histogram up
+
+
+class Search(NamedTuple):
+    """Working memory for finding the best splits of a pair of siblings."""
+
+    histograms: Ints  # [slot, 2, bin]
+    first_bin: Ints  # [feature + 1]
+    first_feature: Ints  # [task + 1]
+    allowed: Bools  # [sibling, feature]
+    feature_scores: Floats  # [sibling, feature]
+    cut_scores: Floats  # [task, MAX_CUTS]
+
+
+class Growth(NamedTuple):
+    tree: Array  # [node] of GROWING_NODE
+    priorities: Floats  # [node]: the gain of an open leaf, or 0
+    free_slots: Ints  # a stack, with its height in front
+    search: Search
+    limits: TreeLimits
+    seed: int
+
+
+@inner
+def grow(rows: TreeRows, growth: Growth, board: Board) -> int:
+    """Grow one tree, add it to the rows' scores, and return its number of nodes."""
+    tree, histograms = growth.tree, growth.search.histograms
+    objective = splits.objective_in(rows.units, growth.limits)
+
+    rows.reset()
+    root = _take_first_slot(growth.free_slots)
+    rows.count(np.int64(0), histograms[root])
+    _plant(growth, histograms[root], objective)
+    n_nodes, siblings, slots, subtract = 1, (0, 0), (root, NO_SLOT), False
+
+    while n_nodes < 2 * growth.limits.max_leaves - 1:
+        if slots[0] != NO_SLOT:
+            _open(growth, siblings, slots, subtract, objective, board)
+        node = _first_best(growth.priorities[:n_nodes])
+        if node < 0:
+            break
+        siblings = _branch(growth, node, n_nodes, objective)
+        n_nodes += 2
+        rows.split(tree, node, siblings[0])
+
+        subtract = tree[node].slot != NO_SLOT  # the larger child is then the parent's remainder
+        slots = _slots_for_children(growth, node, siblings[1], n_nodes)
+        if slots[0] != NO_SLOT:
+            for k in range(1 if subtract else 2):
+                rows.count(siblings[k], histograms[slots[k]])
+
+    _set_values(tree[:n_nodes], objective, rows.units, growth.limits.learning_rate)
+    rows.add_leaves(tree[:n_nodes])
+    return n_nodes
+
+
+@inner
+def _plant(growth: Growth, histogram: Ints, objective: Objective) -> None:
+    last_bin = growth.search.first_bin[1] - 1  # of the first feature: it sums every row
+    _make_leaf(growth.tree[0], histogram[0, last_bin], histogram[1, last_bin], objective)
+    growth.tree[0].depth = growth.priorities[0] = 0
+
+
+@inner
+def _make_leaf(node: Any, gradient: int, packed: int, objective: Objective) -> None:
+    node.sums[0], node.sums[1], node.n_rows = gradient, packed, splits.row_count(packed, objective)
+    node.left, node.slot, node.gain = 0, NO_SLOT, 0.0
+
+
+@inner
+def _first_best(values: Floats) -> int:
+    """The first of the values that tie for the maximum, or -1 if all are 0."""
+    best = 0
+    for k in range(len(values)):
+        best = max(best, np.float64(values[k]).view(np.int64))
+    enough = np.int64(best).view(np.float64) * (1 - TIE)
+    for k in range(len(values) if best else 0):
+        if values[k] >= enough:
+            return k
+    return -1
+
+
+@inner
+def _branch(growth: Growth, node: int, left: int, objective: Objective) -> tuple[int, int]:
+    """Give a node its children, and return them, the one with fewer rows first."""
+    tree, parent = growth.tree, growth.tree[node]
+    gradient, packed = parent.left_sums[0], parent.left_sums[1]
+    _make_leaf(tree[left], gradient, packed, objective)
+    _make_leaf(tree[left + 1], parent.sums[0] - gradient, parent.sums[1] - packed, objective)
+    tree[left].depth = tree[left + 1].depth = parent.depth + 1
+    parent.left = left
+    growth.priorities[node] = growth.priorities[left] = growth.priorities[left + 1] = 0.0
+    return (left, left + 1) if tree[left].n_rows <= tree[left + 1].n_rows else (left + 1, left)
+
+
+@inner
+def _can_split(node: Any, limits: TreeLimits) -> bool:
+    return node.depth < limits.max_depth and node.n_rows >= 2 * limits.min_rows
+
+
+@inner
+def _slots_for_children(growth: Growth, node: int, larger: int, n_nodes: int) -> tuple[int, int]:
+    """Where the children's histograms go, or NO_SLOT twice if neither will be needed."""
+    slot, is_full = np.int64(growth.tree[node].slot), n_nodes >= 2 * growth.limits.max_leaves - 1
+    if is_full or not _can_split(growth.tree[larger], growth.limits):
+        _release(growth.free_slots, slot)
+        return NO_SLOT, NO_SLOT
+    return _take(growth.free_slots), _take(growth.free_slots) if slot == NO_SLOT else slot
+
+
+@inner
+def _open(
+    growth: Growth,
+    siblings: tuple[int, int],
+    slots: tuple[int, int],
+    subtract: bool,
+    objective: Objective,
+    board: Board,
+) -> None:
+    """Find the best split of each sibling, and queue it if it gains anything."""
+    search, limits = growth.search, growth.limits
+    for k in range(2):
+        wanted = slots[k] != NO_SLOT and _can_split(growth.tree[siblings[k]], limits)
+        count = limits.features_per_node if wanted else 0
+        sample_features(derive(growth.seed, siblings[k]), count, search.allowed[k])
+    _score_features(board, len(search.cut_scores), search, slots, subtract, objective)
+
+    for k in range(2):
+        if slots[k] == NO_SLOT:
+            continue
+        node = growth.tree[siblings[k]]
+        _choose_split(search, k, search.histograms[slots[k]], node, objective)
+        growth.priorities[siblings[k]] = node.gain
+        if node.gain > 0 and growth.free_slots[0] >= SPARE_SLOTS:
+            node.slot = slots[k]
+        else:
+            _release(growth.free_slots, slots[k])
+
+
+@parallel
+def _score_features(
+    task: int, search: Search, slots: tuple[int, int], subtract: bool, objective: Objective
+) -> None:
+    for feature in range(search.first_feature[task], search.first_feature[task + 1]):
+        start, stop = search.first_bin[feature], search.first_bin[feature + 1]
+        if subtract:
+            smaller, larger = search.histograms[slots[0]], search.histograms[slots[1]]
+            add_scaled(larger, smaller, np.int64(-1), start, stop)
+        for k in range(2):
+            score = 0.0
+            if search.allowed[k, feature]:
+                sums, scores = search.histograms[slots[k]], search.cut_scores[task]
+                score = splits.score_cuts(sums[0, start:stop], sums[1, start:stop], objective, scores)
+            search.feature_scores[k, feature] = score
+
+
+@inner
+def _choose_split(search: Search, k: int, histogram: Ints, node: Any, objective: Objective) -> None:
+    feature = _first_best(search.feature_scores[k])
+    if feature < 0:
+        return
+    score = search.feature_scores[k, feature]
+    own_score, own_curvature = splits.leaf_score(node.sums[0], node.sums[1], objective)
+    gain = score - own_score / own_curvature
+    if gain <= TIE * score:
+        return
+
+    start, stop = search.first_bin[feature], search.first_bin[feature + 1]
+    gradients, packed = histogram[0, start:stop], histogram[1, start:stop]
+    splits.score_cuts(gradients, packed, objective, search.cut_scores[0])
+    cut, missing_left = splits.first_cut(packed, search.cut_scores[0], score * (1 - TIE))
+    node.left_sums[0] = gradients[cut] - (0 if missing_left else gradients[MISSING_BIN])
+    node.left_sums[1] = packed[cut] - (0 if missing_left else packed[MISSING_BIN])
+    if not packed[MISSING_BIN]:  # nothing to learn from: follow most of the rows
+        missing_left = 2 * splits.row_count(packed[cut], objective) > node.n_rows
+    node.feature, node.cut, node.missing_left, node.gain = feature, cut, missing_left, gain
+
+
+@inner
+def _set_values(tree: Array, objective: Objective, units: FixedPoint, rate: float) -> None:
+    """Convert from fixed point: each node's Newton step, and each split's gain."""
+    step_unit = units.hessian_scale / units.gradient_scale
+    for number in range(len(tree)):
+        node = tree[number]
+        node.value = rate * step_unit * splits.newton_step(node.sums[0], node.sums[1], objective)
+        node.gain *= step_unit / units.gradient_scale
+
+
+@inner
+def _take_first_slot(free_slots: Ints) -> int:
+    free_slots[0] = n_slots = len(free_slots) - 1
+    for slot in range(n_slots):
+        free_slots[n_slots - slot] = slot
+    return _take(free_slots)
+
+
+@inner
+def _take(free_slots: Ints) -> int:
+    free_slots[0] -= 1
+    return free_slots[free_slots[0] + 1]
+
+
+@inner
+def _release(free_slots: Ints, slot: int) -> None:
+    if slot != NO_SLOT:
+        free_slots[0] += 1
+        free_slots[free_slots[0]] = slot

@@ -116,15 +116,18 @@ class RowSets(NamedTuple):
 
 
 class Presorted(NamedTuple):
-    """Rows grouped by class, each feature's order over them, and that order cut into buckets."""
+    """Rows grouped by class, each feature's order over them, and that order cut into buckets.
 
-    order: Indices  # [feature, rank]: a row, with CUT_FOLLOWS; missing values come last
-    buckets: NDArray[np.uint16]  # [feature, row]: rank // bucket_size; the last is for missing
-    has_cut: Bools  # [feature, bucket]
-    n_present: Ints  # [feature]
+    Buckets end between distinct values. Missing values come last, in bucket `n_buckets[feature]`.
+    """
+
+    order: Indices  # [feature, rank]: a row, with CUT_FOLLOWS
+    buckets: NDArray[np.uint16]  # [feature, row]
+    n_buckets: Ints  # [feature]
+    starts: Indices  # [feature, bucket]: its first rank
+    inside: Indices  # [feature, bucket]: its rows up to the last cut inside it; 0 if it has none
     first_row: Ints  # [class + 1]
     labels: NDArray[np.uint16]  # [row]
-    bucket_size: int
 
 
 class ClassWeights(NamedTuple):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastboost.data.table import Table, threshold_between
-from fastboost.jit import map_threads
+from fastboost.jit import aligned_zeros, map_threads
 from fastboost.kernels.binning import bin_block, choose_bins, widen_range
 from fastboost.records import WORD, Array, Bytes, Floats, Ints
 
@@ -47,7 +47,7 @@ def fit_bins(table: Table, weights: Floats | None, max_bins: int, n_threads: int
 def apply_bins(tables: Sequence[Table], binning: Binning, n_threads: int) -> Bytes:
     """Bin tables one after another, as [feature, row], with rows padded to whole words."""
     n_words = -(-sum(table.n_rows for table in tables) // WORD)
-    bins = np.zeros((len(binning.edges), n_words * WORD), np.uint8)
+    bins = aligned_zeros((len(binning.edges), n_words * WORD), np.uint8)
     first_row = 0
     for table in tables:
         _bin_table(table, binning, first_row, bins, n_threads)

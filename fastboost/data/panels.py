@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastboost.jit import map_threads
+from fastboost.jit import aligned_zeros, map_threads
 from fastboost.kernels.binning import extend_bundle, transpose_into
 from fastboost.records import Bytes, Ints, Panels
 
@@ -60,7 +60,7 @@ def build_panels(columns: list[Column], first_bin: Ints, n_panels: int, n_thread
         n_codes, n_members = column.bin_of_code.shape
         bin_of_code[:n_codes, first : first + n_members] = column.bin_of_code
     panels = Panels(
-        codes=np.empty((n_panels, n_rows * np.diff(first_column).max()), np.uint8),
+        codes=aligned_zeros((n_panels, n_rows * np.diff(first_column).max()), np.uint8),
         first_column=first_column,
         n_codes=np.array([len(column.bin_of_code) for column in columns]),
         first_member=first_member,

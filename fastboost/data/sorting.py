@@ -18,23 +18,23 @@ def presort(table: Table, labels: Array, n_classes: int, n_threads: int) -> Pres
     n_rows, n_features = table.n_rows, table.n_features
     # A round bounds every bucket for each class, and scans a few buckets row by row.
     bucket_size = max(16, int(math.sqrt(n_rows * n_classes / 2) / float(__import__("os").environ.get("BS", 3))), 4 * n_classes)
-    n_buckets = -(-n_rows // bucket_size)
-    assert n_buckets < 2**16
+    most_buckets = n_rows // bucket_size + 3  # with a short one, the missing one and its end
+    assert most_buckets < 2**16
     data = Presorted(
         order=np.empty((n_features, n_rows), np.uint32),
         buckets=np.empty((n_features, n_rows), np.uint16),
-        has_cut=np.empty((n_features, n_buckets), np.bool_),
-        n_present=np.empty(n_features, np.int64),
+        n_buckets=np.empty(n_features, np.int64),
+        starts=np.empty((n_features, most_buckets), np.uint32),
+        inside=np.empty((n_features, most_buckets), np.uint32),
         first_row=np.searchsorted(labels, np.arange(n_classes + 1)),
         labels=labels.astype(np.uint16),
-        bucket_size=bucket_size,
     )
     step = min(max(1, _CELLS_AT_ONCE // n_rows), _MOST_FEATURES_AT_ONCE)
 
     def sort_features(first: int) -> None:
         for feature, column in enumerate(table.columns(slice(first, first + step)), first):
             n_present = n_rows - np.count_nonzero(np.isnan(column))
-            store_order(data, feature, *_sort(column), n_present)
+            store_order(data, feature, *_sort(column), n_present, bucket_size)
 
     map_threads(sort_features, range(0, n_features, step), n_threads)
     return data

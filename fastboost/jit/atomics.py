@@ -46,37 +46,42 @@ def yield_core(builder: Any) -> None:
 
 @instruction(void, int64, int64, int64)
 def call(builder: Any, code: Any, arguments: Any, task: Any) -> None:
-    """Run one task of a function that `binder` has bound."""
+    """Run one task of a function that `launcher` has bound."""
     builder.call(builder.inttoptr(code, _TASK.as_pointer()), [arguments, task])
 
 
-def binder(function: Any) -> Any:
-    """Return an intrinsic that binds a tuple of arguments to `function(task, *arguments)`.
+def launcher(function: Any, lead: Any) -> Any:
+    """An intrinsic `(board, n_tasks, *args)` that calls `lead(board, n_tasks, code, arguments)`.
 
-    It gives two addresses for `call`, which any thread may use until the binding function
-    returns: the arguments lie on that function's stack.
+    Until `lead` returns, any thread may `call` those two addresses to run `function(task, *args)`.
     """
 
+    def compiled(dispatcher: Any, *kinds: Any) -> Any:
+        dispatcher.compile(kinds)
+        return dispatcher.overloads[kinds]
+
+    def invoke(context: Any, builder: Any, callee: Any, *values: Any) -> None:
+        context.add_linking_libs([callee.library])
+        context.call_internal_no_propagate(builder, callee.fndesc, callee.signature, values)
+
     @intrinsic
-    def bind(_: Any, packed: Any) -> Any:
-        function.compile((int64, *packed))
-        compiled = function.overloads[int64, *packed]
+    def launch(_: Any, board: Any, n_tasks: Any, *args: Any) -> Any:
+        kinds = [types.unliteral(kind) for kind in args]
+        task, leader = compiled(function, int64, *kinds), compiled(lead, board, *[int64] * 3)
 
         def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            context.add_linking_libs([compiled.library])
-            slot = cgutils.alloca_once_value(builder, values[0])
+            slot = cgutils.alloca_once_value(builder, values[2])
             entry = ir.Function(builder.module, _TASK, builder.module.get_unique_name("task"))
             entry.linkage = "internal"
             body = ir.IRBuilder(entry.append_basic_block())
-            address, task = entry.args
-            arguments = cgutils.unpack_tuple(body, body.load(body.inttoptr(address, slot.type)))
-            context.call_internal_no_propagate(
-                body, compiled.fndesc, compiled.signature, [task, *arguments]
-            )
+            packed = body.load(body.inttoptr(entry.args[0], slot.type))
+            invoke(context, body, task, entry.args[1], *cgutils.unpack_tuple(body, packed))
             body.ret_void()
+
             addresses = [builder.ptrtoint(pointer, I64) for pointer in (entry, slot)]
-            return context.make_tuple(builder, signature.return_type, addresses)
+            invoke(context, builder, leader, values[0], values[1], *addresses)
+            return context.get_dummy_value()
 
-        return types.UniTuple(int64, 2)(packed), generate
+        return void(board, int64, types.StarArgTuple.from_types(kinds)), generate
 
-    return bind
+    return launch

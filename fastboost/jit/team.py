@@ -8,13 +8,14 @@ for a helper that is asleep or descheduled: it does that helper's task itself.
 import threading
 import time
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fastboost.jit import atomics
 from fastboost.jit.compiler import inner, kernel
+from fastboost.jit.memory import aligned_zeros
 
 Board = NDArray[np.int64]
 
@@ -34,7 +35,7 @@ class Team:
     """Helper threads that serve `board` for the length of a `with` block."""
 
     def __init__(self, size: int) -> None:
-        self.board: Board = np.zeros((size, _ROW_LENGTH), np.int64)
+        self.board: Board = aligned_zeros((size, _ROW_LENGTH), np.int64)
 
     def __enter__(self) -> Self:
         self._helpers = [
@@ -60,20 +61,12 @@ class Team:
 
 
 def parallel(function: Callable[..., None]) -> Callable[..., None]:
-    """Turn `function(task, *args)` into a kernel `(board, n_tasks, *args)` that runs each task.
+    """Let kernels call `function(task, *args)` as `function(board, n_tasks, *args)`: once a task.
 
     `n_tasks` must not exceed the team's size. A job of one task leaves the board alone, so it
     may be run from inside another job.
     """
-    bind = atomics.binder(inner(function))
-
-    def run(board: Board, n_tasks: int, *args: Any) -> None:
-        code, arguments = bind(args)
-        _lead(board, n_tasks, code, arguments)
-
-    run.__module__, run.__qualname__ = function.__module__, f"{function.__qualname__}.run"
-    run.__doc__ = function.__doc__
-    return kernel(run)
+    return atomics.launcher(inner(function), _lead)
 
 
 @inner

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastboost.jit import inner, parallel
+from fastboost.jit import Board, inner, kernel, parallel
 from fastboost.jit.simd import add_in_any_order
 from fastboost.records import Array, Floats, Ints
 
@@ -29,7 +29,7 @@ class Blocks(NamedTuple):
 
 
 def over_blocks(function: Callable[..., None]) -> Callable[..., None]:
-    """Make a parallel kernel `(board, n_tasks, rows, blocks)` of a loss.
+    """Make a parallel kernel `(board, rows, blocks)` of a loss.
 
     `function(rows, start, stop, losses, scratch)` writes the unweighted derivatives of those
     rows to `rows.derivatives`, and their losses to the start of `losses`.
@@ -44,8 +44,14 @@ def over_blocks(function: Callable[..., None]) -> Callable[..., None]:
             differentiate(rows, start, stop, losses, scratch)
             _total_block(rows, blocks, block, losses[: stop - start])
 
-    evaluate.__module__, evaluate.__qualname__ = function.__module__, f"{function.__name__}.task"
-    return parallel(evaluate)
+    def run(board: Board, rows: Targets, blocks: Blocks) -> None:
+        evaluate_all(board, len(board), rows, blocks)
+
+    for made in evaluate, run:  # compiled code is told apart by name
+        made.__module__ = function.__module__
+        made.__qualname__ = f"{function.__name__}.{made.__name__}"
+    evaluate_all = parallel(evaluate)
+    return kernel(run)
 
 
 @inner

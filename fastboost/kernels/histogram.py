@@ -1,6 +1,6 @@
 """Sums of derivatives by feature and bin.
 
-Rows are first added to *cells*, one for each code of each column of a panel. The cells are
+Rows are first added to *cells*: a pair of sums for each code of each column of a panel. They are
 then emptied into a histogram [(gradient, hessian and count), bin] that is cumulative within
 each feature, so that a split's left side is one look-up.
 """
@@ -12,7 +12,7 @@ from fastboost.jit.simd import CELLS_PER_COLUMN, MAX_PANEL_WIDTH, add_row, prefe
 from fastboost.records import FixedPoint, Floats, Indices, Ints, Panels
 
 FIRST_MEMBER_CELL = MAX_PANEL_WIDTH * CELLS_PER_COLUMN  # bundles are unpacked from here on
-_ROWS_AHEAD = 24
+_ROWS_AHEAD = int(__import__("os").environ.get("AH",24))
 
 
 @inner
@@ -40,11 +40,11 @@ def empty_cells(panels: Panels, panel: int, cells: Ints, histogram: Ints) -> Non
         first, end = panels.first_member[column], panels.first_member[column + 1]
         bundled = end - first > 1
         if bundled:
-            _unpack_bundle(panels, column, cells[first_cell:], cells[FIRST_MEMBER_CELL:])
+            _unpack_bundle(panels, column, cells[2 * first_cell :], cells[2 * FIRST_MEMBER_CELL :])
         for member in range(first, end):
             feature = panels.members[member]
             start, stop = panels.first_bin[feature], panels.first_bin[feature + 1]
-            source = cells[FIRST_MEMBER_CELL + start if bundled else first_cell :]
+            source = cells[2 * (FIRST_MEMBER_CELL + start if bundled else first_cell) :]
             _accumulate(source, histogram[0, start:stop], histogram[1, start:stop])
 
 
@@ -53,25 +53,26 @@ def _unpack_bundle(panels: Panels, column: int, by_code: Ints, by_bin: Ints) -> 
     first, end = panels.first_member[column], panels.first_member[column + 1]
     members = panels.members[first:end]
     for code in range(panels.n_codes[column]):
-        gradient, packed = by_code[code, 0], by_code[code, 1]
+        gradient, packed = by_code[2 * code], by_code[2 * code + 1]
         if packed == 0:
             continue
-        by_code[code, 0] = by_code[code, 1] = 0
+        by_code[2 * code] = by_code[2 * code + 1] = 0
         bins = panels.bin_of_code[code, first:end]
         for member in range(len(members)):
-            cell = np.uint64(panels.first_bin[np.uint64(members[member])] + bins[member])
-            by_bin[cell, 0] += gradient
-            by_bin[cell, 1] += packed
+            cell = 2 * (panels.first_bin[np.uint64(members[member])] + bins[member])
+            by_bin[np.uint64(cell)] += gradient
+            by_bin[np.uint64(cell + 1)] += packed
 
 
 @inner
 def _accumulate(cells: Ints, gradients: Ints, packed: Ints) -> None:
     gradient_sum = packed_sum = 0
     for b in range(len(gradients)):
-        gradient_sum += cells[b, 0]
-        packed_sum += cells[b, 1]
+        gradient_sum += cells[2 * b]
+        packed_sum += cells[2 * b + 1]
         gradients[b], packed[b] = gradient_sum, packed_sum
-        cells[b, 0] = cells[b, 1] = 0
+    for k in range(2 * len(gradients)):
+        cells[k] = 0
 
 
 @inner

@@ -16,6 +16,7 @@ class Tile(NamedTuple):
     values: Floats  # [feature, row]
     missing: Masks  # [feature]
     scores: Floats  # [output, row]
+    top: Floats  # [(score, output), row]
     visits: Ints  # [(splits, leaves), visit]: the nodes that some row reaches
     reach: Masks  # [node of the tree]
 
@@ -67,24 +68,23 @@ def weigh_mistakes(
                 tile.scores[output, row] = 0.0
         for tree in range(len(mistakes)):
             _add_tree(trees, tree, rows, tile)
+            _find_top(tile)
             wrong = 0.0
-            if n_outputs == 1:
-                for row in range(len(truth)):
-                    missed = (tile.scores[0, row] > 0) != truth[row]
-                    wrong = add_in_any_order(wrong, weight[row] * missed)
-            else:
-                for row in range(len(truth)):
-                    wrong += weight[row] * (_top_output(tile.scores, row) != truth[row])
+            for row in range(len(truth)):
+                wrong = add_in_any_order(wrong, weight[row] * (tile.top[1, row] != truth[row]))
             mistakes[tree] += wrong
 
 
 @inner
-def _top_output(scores: Floats, row: int) -> int:
-    top, best = 0, scores[0, row]
-    for output in range(1, len(scores)):
-        top = output if scores[output, row] > best else top
-        best = max(best, scores[output, row])
-    return top
+def _find_top(tile: Tile) -> None:
+    best, winner, alone = tile.top[0], tile.top[1], len(tile.scores) == 1
+    for row in range(len(best)):
+        best[row], winner[row] = 0.0 if alone else -np.inf, 0.0
+    for output in range(len(tile.scores)):
+        scores, label = tile.scores[output], float(output + alone)
+        for row in range(len(best)):
+            winner[row] = label if scores[row] > best[row] else winner[row]
+            best[row] = max(best[row], scores[row])
 
 
 @inner

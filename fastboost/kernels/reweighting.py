@@ -8,7 +8,7 @@ import numpy as np
 
 from fastboost.jit import inner
 from fastboost.jit.simd import add_in_any_order, bytes_within, lowest_bit
-from fastboost.records import WORD, Array, Bytes, Changes, Floats, Presorted
+from fastboost.records import WORD, Array, Bytes, Changes, Floats
 
 
 @inner
@@ -52,22 +52,18 @@ def restate(stored: Floats, scale: float, changes: Changes, block: int) -> None:
 
 
 @inner
-def apply_changes(data: Presorted, changes: Changes, first: int, end: int, sums: Floats) -> None:
-    """Add the listed amounts to `sums[feature, class, bucket]`, for up to four features."""
+def apply_changes(changes: Changes, buckets: Array, sums: Floats) -> None:
+    """Add the listed amounts to `sums[feature, class, buckets[feature, row]]`."""
     for block in range(len(changes.ends)):
         span = slice(changes.first_row[block], changes.ends[block])
-        rows, amounts, label = changes.rows[span], changes.amounts[span], changes.labels[block]
-        if end - first == 4:  # read the list once for all of them
+        rows, amounts = changes.rows[span], changes.amounts[span]
+        label = np.uint64(changes.labels[block])
+        if len(sums) == 4:  # read the list once for all of them
             for k in range(len(rows)):
                 row, amount = rows[k], amounts[k]
-                for step in range(4):
-                    _add(sums, data.buckets, first + step, label, row, amount)
+                for feature in range(4):
+                    sums[feature, label, buckets[feature, row]] += amount
         else:
-            for feature in range(first, end):
+            for feature in range(len(sums)):
                 for k in range(len(rows)):
-                    _add(sums, data.buckets, feature, label, rows[k], amounts[k])
-
-
-@inner
-def _add(sums: Floats, buckets: Array, feature: int, label: int, row: int, amount: float) -> None:
-    sums[np.uint64(feature), np.uint64(label), buckets[np.uint64(feature), row]] += amount
+                    sums[feature, label, buckets[feature, rows[k]]] += amounts[k]

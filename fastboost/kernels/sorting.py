@@ -17,18 +17,29 @@ def pack_keys(column: Array, keys: Ints) -> None:
 
 
 @kernel
-def store_order(data: Presorted, feature: int, rows: Ints, keys: Ints, n_present: int) -> None:
+def store_order(
+    data: Presorted, feature: int, rows: Ints, keys: Ints, n_present: int, bucket_size: int
+) -> None:
     """Record a feature's sorted rows. Their `keys` are equal where their values are."""
-    order, buckets, has_cut = data.order[feature], data.buckets[feature], data.has_cut[feature]
-    data.n_present[feature] = n_present
-    for bucket in range(len(has_cut)):
-        start, any_cut = bucket * data.bucket_size, False
-        for rank in range(np.uint64(start), np.uint64(min(start + data.bucket_size, n_present))):
-            # The cut after the last value parts present from missing.
-            cut = keys[rank] != keys[np.uint64(min(np.int64(rank) + 1, len(keys) - 1))]
-            order[rank] = rows[rank] | (CUT_FOLLOWS if cut else 0)
-            buckets[np.uint64(rows[rank])] = bucket
-            any_cut |= cut
-        has_cut[bucket] = any_cut
-    for missing in range(n_present, len(rows)):
-        order[missing], buckets[rows[missing]] = rows[missing], len(has_cut)
+    order, starts, inside = data.order[feature], data.starts[feature], data.inside[feature]
+    bucket = start = value_start = 0
+    for rank in range(n_present):
+        end = rank + 1
+        is_last = end == n_present or keys[rank] != keys[end]
+        order[rank] = rows[rank] | (CUT_FOLLOWS if is_last else 0)
+        if is_last and (end - start >= bucket_size or end == n_present):
+            if end - start >= 2 * bucket_size and value_start > start:
+                # A common value would loosen the bound of those before it.
+                starts[bucket], inside[bucket] = start, value_start - start
+                bucket, start = bucket + 1, value_start
+            starts[bucket], inside[bucket] = start, value_start - start
+            bucket, start = bucket + 1, end
+        value_start = end if is_last else value_start
+    data.n_buckets[feature], starts[bucket], starts[bucket + 1] = bucket, n_present, len(rows)
+
+    buckets = data.buckets[feature]
+    for number in range(bucket + 1):
+        for rank in range(np.uint64(starts[number]), np.uint64(starts[number + 1])):
+            buckets[np.uint64(rows[rank])] = number
+    for rank in range(n_present, len(rows)):
+        order[rank] = rows[rank]

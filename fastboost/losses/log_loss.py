@@ -48,7 +48,8 @@ def _softmax_loss(rows: Targets, start: int, stop: int, losses: Floats, shares: 
         losses[row] = tops[row] - rows.scores[labels[row], start + row]
     for row in range(len(labels)):
         losses[row] += log(totals[row])
-        shares[row] = 1 / totals[row]
+    for row in range(len(labels)):
+        totals[row] = 1 / totals[row]
     for k in range(n_classes):
         derivatives = rows.derivatives[k, 2 * start :]
         for row in range(len(labels)):

@@ -88,6 +88,7 @@ class Forest:
                 values=np.empty((self.n_features, WORD)),
                 missing=np.empty(self.n_features, np.uint64),
                 scores=np.zeros((len(self.base), WORD)),
+                top=np.empty((2, WORD)),
                 visits=np.empty((2, self._most_nodes), np.int64),
                 reach=np.empty(self._most_nodes, np.uint64),
             )

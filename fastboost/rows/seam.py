@@ -20,16 +20,13 @@ class TreeRows(Protocol):
     may work on all of them at once and answer later calls from memory.
     """
 
-    @property
-    def units(self) -> FixedPoint: ...
-
-    def reset(self) -> None:
-        """Put every row in the root."""
+    def start(self, output: int) -> FixedPoint:
+        """Put every row in the root of a tree for this output, and return the units of its sums."""
 
     def split(self, tree: Array, node: int, smaller: int) -> None:
         """Divide the node's rows between its children, of which `smaller` has fewer."""
 
-    def count(self, node: int, histogram: Ints) -> None:
+    def fill_histogram(self, node: int, histogram: Ints) -> None:
         """Write the cumulative histogram of the node's sampled training rows."""
 
     def add_leaves(self, tree: Array) -> None:

@@ -4,82 +4,72 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastboost.jit import inner, kernel, parallel
-from fastboost.jit.team import Board
+from fastboost.jit import Board, Pinned, inner, kernel, parallel
 from fastboost.kernels import reweighting
-from fastboost.kernels.stumps import TIE, largest
-from fastboost.records import ROW_BITS, Bytes, Changes, ClassWeights, Floats, Ints, Presorted
+from fastboost.kernels.stumps import NO_CUT, TIE, largest
+from fastboost.records import ROW_BITS, Array, Bytes, Changes, ClassWeights, Floats, Ints, Presorted
 
 _MAX_DRIFT = 256  # in roundings of the total weight
 _MAX_SCALE = 1e50
 
 
 class Sides(NamedTuple):
+    data: Presorted
+    weights: ClassWeights
+    changes: Changes
     goes_right: Bytes  # [row], with a word to spare
     by_block: Floats  # [block, (left weight, right weight, right rows)], in stored weights
-    weights: Floats  # [side, class]
+    side_weights: Floats  # [side, class]
     n_rows: Ints  # [side, class]
     factors: Floats  # [class]: for the stored weights of its smaller side
     drift: Floats  # [class]: a bound on the rounding that its bucket sums have gathered
 
 
 @kernel
-def divide(
-    board: Board,
-    data: Presorted,
-    weights: ClassWeights,
-    changes: Changes,
-    sides: Sides,
-    feature: int,
-    cut: int,
-) -> tuple[int, int, float]:
+def divide(board: Board, pinned: Pinned[Sides], feature: int, cut: int) -> tuple[int, int, float]:
     """Weigh the two sides of a cut from the rows themselves. Return their votes and the error."""
-    n_tasks, n_left = len(board), (cut >> 1) + 1
-    bucket = n_left // data.bucket_size
-    _mark(board, n_tasks, n_tasks, data, feature, bucket, cut >= 0 and cut & 1, sides.goes_right)
-    for rank in range(bucket * data.bucket_size, n_left):
+    sides, n_tasks, n_left, bucket = pinned[0], len(board), (cut >> 1) + 1, 0
+    data, weights, changes = sides.data, sides.weights, sides.changes
+    while bucket < data.n_buckets[feature] and data.starts[feature, bucket + 1] <= n_left:
+        bucket += 1
+    last_right = data.n_buckets[feature] - (cut != NO_CUT and cut & 1)
+    _mark(board, n_tasks, n_tasks, data.buckets[feature], bucket, last_right, sides.goes_right)
+    for rank in range(data.starts[feature, bucket], n_left):
         sides.goes_right[data.order[feature, rank] & ROW_BITS] = 0
-    _weigh(board, n_tasks, n_tasks, weights.stored, changes.first_row, sides)
+    _weigh(board, n_tasks, n_tasks, pinned)
 
     for c in range(len(weights.scales)):
-        sides.weights[0, c] = sides.weights[1, c] = sides.n_rows[1, c] = 0
+        sides.side_weights[0, c] = sides.side_weights[1, c] = sides.n_rows[1, c] = 0
     for block in range(len(changes.labels)):
         c = changes.labels[block]
-        sides.weights[0, c] += sides.by_block[block, 0] * weights.scales[c]
-        sides.weights[1, c] += sides.by_block[block, 1] * weights.scales[c]
+        sides.side_weights[0, c] += sides.by_block[block, 0] * weights.scales[c]
+        sides.side_weights[1, c] += sides.by_block[block, 1] * weights.scales[c]
         sides.n_rows[1, c] += np.int64(sides.by_block[block, 2])
 
-    right_vote = _vote(sides.weights[1])
-    left_vote = _vote(sides.weights[0]) if n_left else right_vote
+    right_vote = _vote(sides.side_weights[1])
+    left_vote = _vote(sides.side_weights[0]) if n_left else right_vote
     wrong = total = 0.0
     for c in range(len(weights.scales)):
         sides.n_rows[0, c] = data.first_row[c + 1] - data.first_row[c] - sides.n_rows[1, c]
-        wrong += sides.weights[0, c] * (c != left_vote) + sides.weights[1, c] * (c != right_vote)
-        total += sides.weights[0, c] + sides.weights[1, c]
+        wrong += sides.side_weights[0, c] * (c != left_vote) + sides.side_weights[1, c] * (c != right_vote)
+        total += sides.side_weights[0, c] + sides.side_weights[1, c]
     return left_vote, right_vote, wrong / total
 
 
 @kernel
-def reweight(
-    board: Board,
-    weights: ClassWeights,
-    changes: Changes,
-    sides: Sides,
-    votes: tuple[int, int],
-    boost: float,
-) -> bool:
+def reweight(board: Board, pinned: Pinned[Sides], votes: tuple[int, int], boost: float) -> bool:
     """Multiply the mistakes' weights by `boost`, normalise, and list the changes.
 
     Return whether the list restates every weight, so that the bucket sums must start from 0.
     """
-    total = 0.0
+    sides, weights, total = pinned[0], pinned[0].weights, 0.0
     for c in range(len(weights.scales)):
         left, right = 1.0 if c == votes[0] else boost, 1.0 if c == votes[1] else boost
         smaller, larger = (right, left) if _smaller_side(sides, c) else (left, right)
         sides.factors[c] = smaller / larger
         sides.drift[c] = (sides.drift[c] + weights.totals[c]) * larger
         weights.scales[c] *= larger
-        weights.totals[c] = sides.weights[0, c] * left + sides.weights[1, c] * right
+        weights.totals[c] = sides.side_weights[0, c] * left + sides.side_weights[1, c] * right
         total += weights.totals[c]
 
     drift, extreme = 0.0, False
@@ -91,7 +81,7 @@ def reweight(
         extreme |= not 1 / _MAX_SCALE < weights.scales[c] < _MAX_SCALE
 
     start_again = extreme or drift > _MAX_DRIFT
-    _update(board, len(board), len(board), weights, changes, sides, start_again)
+    _update(board, len(board), len(board), pinned, start_again)
     for c in range(len(weights.scales) if start_again else 0):
         weights.scales[c], sides.drift[c] = 1.0, 0.0
     return start_again
@@ -112,30 +102,26 @@ def _smaller_side(sides: Sides, label: int) -> int:
 
 
 @parallel
-def _mark(
-    task: int, n_tasks: int, data: Presorted, feature: int, bucket: int, missing_left: int, out: Bytes
-) -> None:
-    start, stop = len(data.labels) * task // n_tasks, len(data.labels) * (task + 1) // n_tasks
-    buckets, goes_right = data.buckets[feature, start:stop], out[start:stop]
-    missing = data.has_cut.shape[1]
-    low, high = np.uint16(bucket), np.uint16(missing - 1 if missing_left else missing)
+def _mark(task: int, n_tasks: int, buckets: Array, first: int, last: int, out: Bytes) -> None:
+    start, stop = len(buckets) * task // n_tasks, len(buckets) * (task + 1) // n_tasks
+    buckets, out, low, high = buckets[start:stop], out[start:stop], np.int32(first), np.int32(last)
     for row in range(len(buckets)):
-        goes_right[row] = (low <= buckets[row]) & (buckets[row] <= high)
+        out[row] = (low <= buckets[row]) & (buckets[row] <= high)
 
 
 @parallel
-def _weigh(task: int, n_tasks: int, stored: Floats, first_row: Ints, sides: Sides) -> None:
-    n_blocks = len(sides.by_block)
+def _weigh(task: int, n_tasks: int, pinned: Pinned[Sides]) -> None:
+    sides = pinned[0]
+    stored, first_row, n_blocks = sides.weights.stored, sides.changes.first_row, len(sides.by_block)
     for block in range(n_blocks * task // n_tasks, n_blocks * (task + 1) // n_tasks):
         span, out = slice(first_row[block], first_row[block + 1]), sides.by_block[block]
         out[0], out[1], out[2] = reweighting.weigh_sides(stored[span], sides.goes_right[span])
 
 
 @parallel
-def _update(
-    task: int, n_tasks: int, weights: ClassWeights, changes: Changes, sides: Sides, restate: bool
-) -> None:
-    n_blocks = len(changes.labels)
+def _update(task: int, n_tasks: int, pinned: Pinned[Sides], restate: bool) -> None:
+    sides = pinned[0]
+    weights, changes, n_blocks = sides.weights, sides.changes, len(sides.by_block)
     for block in range(n_blocks * task // n_tasks, n_blocks * (task + 1) // n_tasks):
         c = changes.labels[block]
         side, factor = _smaller_side(sides, c), sides.factors[c]

@@ -1,18 +1,21 @@
 """Training rows held in this process, and worked on by a team of threads."""
 
+from itertools import pairwise
+
 import numpy as np
 
 from fastboost.data.bins import Binning, apply_bins
 from fastboost.data.panels import build_panels, bundle_features
 from fastboost.data.sample import Sample
-from fastboost.jit import Team
+from fastboost.jit import Pinned, Team, aligned_zeros
 from fastboost.kernels.derivatives import BLOCK_ROWS, Blocks, Targets
 from fastboost.kernels.histogram import FIRST_MEMBER_CELL
+from fastboost.kernels.rowsets import ENTRIES_AHEAD
 from fastboost.losses import Loss
-from fastboost.records import WORD, Floats, RowSets
+from fastboost.records import WORD, Bytes, Floats, Panels, RowSets
 from fastboost.rows.plan import plan_threads
 from fastboost.rows.seam import Losses
-from fastboost.rows.shards import Counters, Shards, resample
+from fastboost.rows.shards import Counter, CrewRows, Shard, resample
 
 _LISTED_ROWS = 2048
 _SUM_BITS = 50  # sums must convert to floats exactly, with room for rounding
@@ -29,7 +32,7 @@ class ThreadRows:
         self, samples: list[Sample], binning: Binning, loss: Loss, max_leaves: int, n_threads: int
     ) -> None:
         """`samples` is the training rows, and the validation rows if there are any."""
-        self.n_train = samples[0].table.n_rows
+        self.n_train, self.n_outputs = samples[0].table.n_rows, loss.n_outputs
         self._loss = loss
         self._total_weights = [sample.total_weight for sample in samples]
 
@@ -44,41 +47,26 @@ class ThreadRows:
 
         self._targets = _join(samples, loss.n_outputs)
         self._blocks = self._cut_blocks()
-        n_words = bins.shape[1] // WORD
-        first_word = np.arange(self.plan.n_shards + 1) * (self.n_train // WORD) // self.plan.n_shards
-        first_word[-1] = n_words
-        is_train = np.arange(n_words * WORD, dtype=np.uint32) < self.n_train
-        self.shards = Shards(
-            scales=np.ones((loss.n_outputs, 2)),
-            count_bits=self.n_train.bit_length(),
-            board=self.team.board,
-            bins=bins,
-            panels=panels,
-            sampled=np.packbits(is_train, bitorder="little").view(np.uint64),
-            first_word=first_word,
-            sets=self._make_row_sets(np.diff(first_word).max(), max_leaves),
-            counters=self._make_counters(binning.first_bin[-1]),
-            derivatives=self._targets.derivatives,
-            scores=self._targets.scores,
-            leaves=np.zeros((self.plan.n_crews, n_words * WORD), np.uint16),
-            leaf_values=np.zeros((self.plan.n_crews, max_leaves)),
-        )
+        self._scales = aligned_zeros((loss.n_outputs, 2), np.float64)
+        self._count_bits = self.n_train.bit_length()
+        is_train = np.arange(bins.shape[1], dtype=np.uint32) < self.n_train
+        self._sampled = np.packbits(is_train, bitorder="little").view(np.uint64)
+        self.crews = [self._make_crew(bins, panels, max_leaves) for _ in range(self.plan.n_crews)]
 
     def set_scores(self, base: Floats) -> None:
         self._targets.scores[:] = base[:, None]
 
     def sample(self, seed: int, round_: int, rate: float) -> None:
         """Choose the training rows that this round's histograms count."""
-        n_tasks, sampled = self.plan.n_threads, self.shards.sampled
-        resample(self.team.board, n_tasks, n_tasks, seed, round_, rate, self.n_train, sampled)
+        resample(self.team.board, seed, round_, rate, self.n_train, self._sampled)
 
     def differentiate(self) -> Losses:
         """Compute the derivatives at the current scores, and their fixed-point scales."""
-        self._loss.differentiate(self.team.board, self.plan.n_threads, self._targets, self._blocks)
+        self._loss.differentiate(self.team.board, self._targets, self._blocks)
         n_train_blocks = -(-self.n_train // BLOCK_ROWS)
         _, exponents = np.frexp(self._blocks.sizes[:, :, :n_train_blocks].sum(axis=2))
-        bits = _SUM_BITS, min(_SUM_BITS, 62 - self.shards.count_bits)
-        np.ldexp(1.0, np.minimum(bits - exponents, 500), out=self.shards.scales)
+        bits = _SUM_BITS, min(_SUM_BITS, 62 - self._count_bits)
+        np.ldexp(1.0, np.minimum(bits - exponents, 500), out=self._scales)
 
         train = self._blocks.losses[:n_train_blocks].sum() / self._total_weights[0]
         if len(self._total_weights) == 1:
@@ -93,27 +81,57 @@ class ThreadRows:
             first_row,
             losses=np.empty(len(first_row) - 1),
             sizes=np.empty((self._loss.n_outputs, 2, len(first_row) - 1)),
-            scratch=np.empty((self.plan.n_threads, 2, BLOCK_ROWS)),
+            scratch=aligned_zeros((self.plan.n_threads, 2, BLOCK_ROWS), np.float64),
         )
 
-    def _make_row_sets(self, n_words: int, max_leaves: int) -> RowSets:
-        # Each split moves at most one entry a word, and a row is in the smaller child at most
-        # log2(rows) times. Pages that no tree reaches are never touched.
-        n_moves = min(max_leaves, WORD * self.n_train.bit_length())
-        stack = self.plan.n_crews, self.plan.n_shards
-        return RowSets(
-            words=np.empty((*stack, (n_moves + 1) * n_words + 1), np.uint32),
-            masks=np.empty((*stack, (n_moves + 1) * n_words + 1), np.uint64),
-            spans=np.empty((*stack, 2 * max_leaves, 2), np.int64),
+    def _make_crew(self, bins: Bytes, panels: Panels, max_leaves: int) -> CrewRows:
+        plan, n_bins = self.plan, panels.first_bin[-1]
+        bounds = np.arange(plan.n_shards) * (self.n_train // WORD) // plan.n_shards
+        shards = [
+            _make_shard(first, end, max_leaves, self._count_bits)
+            for first, end in pairwise([*bounds.tolist(), len(self._sampled)])
+        ]
+        step = plan.n_panels // plan.n_strips
+        counters = [
+            Counter(
+                shard.sets,
+                self._sampled,
+                panels,
+                first_panel,
+                end_panel=first_panel + step,
+                listed=aligned_zeros((_LISTED_ROWS,), np.uint32),
+                cells=aligned_zeros((2 * (FIRST_MEMBER_CELL + n_bins),), np.int64),
+                partial=number - 1,
+            )
+            for number, shard in enumerate(shards)
+            for first_panel in range(0, plan.n_panels, step)
+        ]
+        return CrewRows(
+            self.team.board,
+            bins,
+            self._targets.derivatives,
+            self._targets.scores,
+            self._scales,
+            self._count_bits,
+            Pinned(shards),
+            Pinned(counters),
+            partials=aligned_zeros((plan.n_shards - 1, 2, n_bins), np.int64),
+            output=aligned_zeros((1,), np.int64),
         )
 
-    def _make_counters(self, n_bins: int) -> Counters:
-        stack = self.plan.n_crews, self.plan.n_tasks
-        return Counters(
-            listed=np.empty((*stack, _LISTED_ROWS), np.uint32),
-            cells=np.zeros((*stack, FIRST_MEMBER_CELL + n_bins, 2), np.int64),
-            partials=np.empty((self.plan.n_crews, self.plan.n_shards - 1, 2, n_bins), np.int64),
-        )
+
+def _make_shard(first_word: int, end_word: int, max_leaves: int, log_rows: int) -> Shard:
+    # Each split moves at most one entry a word, and a row is in the smaller child at most
+    # log2(rows) times. Pages that no tree reaches are never touched.
+    n_words = end_word - first_word
+    n_entries = (1 + min(max_leaves, WORD * log_rows)) * n_words + ENTRIES_AHEAD + 1
+    sets = RowSets(
+        words=aligned_zeros((n_entries,), np.uint32),
+        masks=aligned_zeros((n_entries,), np.uint64),
+        spans=aligned_zeros((2 * max_leaves, 2), np.int64),
+    )
+    leaves = aligned_zeros((n_words * WORD,), np.uint16)
+    return Shard(sets, first_word, end_word, leaves, aligned_zeros((max_leaves,), np.float64))
 
 
 def _join(samples: list[Sample], n_outputs: int) -> Targets:
@@ -123,5 +141,6 @@ def _join(samples: list[Sample], n_outputs: int) -> Targets:
         weights = np.concatenate(
             [np.ones(len(s.targets)) if s.weights is None else s.weights for s in samples]
         )
-    n_rows = len(targets)
-    return Targets(targets, weights, np.empty((n_outputs, n_rows)), np.empty((n_outputs, 2 * n_rows)))
+    n_rows = -(-len(targets) // WORD) * WORD
+    scores = aligned_zeros((n_outputs, n_rows), np.float64)
+    return Targets(targets, weights, scores, aligned_zeros((n_outputs, 2 * n_rows), np.float64))

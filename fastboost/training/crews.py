@@ -1,84 +1,83 @@
-"""One round's trees: the grower's memory, and the crews that take one output each."""
+"""One round's trees, which crews of threads grow side by side."""
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from fastboost.jit import parallel
+from fastboost.jit import Board, Pinned, aligned_zeros, kernel, parallel
 from fastboost.kernels.sampling import FEATURE_STREAM, derive
 from fastboost.kernels.splits import MAX_CUTS
-from fastboost.records import GROWING_NODE, Array, Floats, Ints, TreeLimits
-from fastboost.rows.shards import Shards
+from fastboost.records import GROWING_NODE, Array, Ints, TreeLimits
+from fastboost.rows.shards import CrewRows
 from fastboost.rows.threads import ThreadRows
-from fastboost.training.grower import SPARE_SLOTS, Growth, Search, grow
+from fastboost.training.grower import SPARE_SLOTS, Growth, Scanner, grow
 
-HISTOGRAM_BYTES = 2**30  # beyond this, open leaves give up their histograms
+HISTOGRAM_BYTES = 2**30  # beyond this, open leaves give their histograms up
 _CELLS_PER_CALL = 2**28  # then return to Python, which must be able to take Ctrl-C
-_BINS_PER_FEATURE = 30  # what starting on a feature costs, in bins
+_FEATURE_COST = 30  # of starting on a feature, in bins
 
 
-class Memory(NamedTuple):
-    trees: Array  # [output, node]
-    n_nodes: Ints  # [output]
-    priorities: Floats  # [crew, ...]
-    free_slots: Ints  # [crew, ...]
-    search: Search  # [crew, ...], the indices aside
+class Crew(NamedTuple):
+    rows: CrewRows
+    growth: Growth
+    trees: Array  # [output, node], shared
+    n_nodes: Ints  # [output], shared
 
 
 class Crews:
     def __init__(self, rows: ThreadRows, first_bin: Ints, limits: TreeLimits, seed: int) -> None:
-        self._rows, self._limits, self._seed = rows, limits, seed
-        n_crews, n_tasks, n_outputs = rows.plan.n_crews, rows.plan.n_tasks, len(rows.shards.scores)
-        n_features, n_bins = len(first_bin) - 1, first_bin[-1]
-        n_slots = SPARE_SLOTS + min(limits.max_leaves, HISTOGRAM_BYTES // (16 * n_bins * n_crews))
-        costs = first_bin + _BINS_PER_FEATURE * np.arange(n_features + 1)
-        self._memory = Memory(
-            trees=np.empty((n_outputs, 2 * limits.max_leaves - 1), GROWING_NODE),
-            n_nodes=np.empty(n_outputs, np.int64),
-            priorities=np.empty((n_crews, 2 * limits.max_leaves - 1)),
-            free_slots=np.empty((n_crews, n_slots + 1), np.int64),
-            search=Search(
-                histograms=np.empty((n_crews, n_slots, 2, n_bins), np.int64),
-                first_bin=first_bin,
-                first_feature=costs.searchsorted(np.arange(n_tasks + 1) * costs[-1] // n_tasks),
-                allowed=np.empty((n_crews, 2, n_features), np.bool_),
-                feature_scores=np.empty((n_crews, 2, n_features)),
-                cut_scores=np.empty((n_crews, n_tasks, MAX_CUTS)),
-            ),
+        self._board, self._seed = rows.team.board, seed
+        self._trees = np.empty((rows.n_outputs, 2 * limits.max_leaves - 1), GROWING_NODE)
+        self._n_nodes = np.empty(rows.n_outputs, np.int64)
+        self._crews = Pinned(
+            Crew(crew_rows, _make_growth(rows, first_bin, limits), self._trees, self._n_nodes)
+            for crew_rows in rows.crews
         )
-        self._outputs_per_call = n_crews * max(1, _CELLS_PER_CALL // (rows.n_train * n_features))
+        n_cells = rows.n_train * (len(first_bin) - 1)
+        self._outputs_per_call = len(rows.crews) * max(1, _CELLS_PER_CALL // n_cells)
 
-    def grow_round(self, round_: int) -> list[Array]:
-        """Grow a tree for each output, from the derivatives that the rows hold."""
-        rows, memory = self._rows, self._memory
-        n_outputs = len(memory.trees)
+    def grow_round(self, round_: int) -> list[bytes]:
+        """Grow a tree of GROWING_NODE for each output, from the derivatives that the rows hold."""
+        n_outputs = len(self._trees)
         for first in range(0, n_outputs, self._outputs_per_call):
-            outputs = first, min(first + self._outputs_per_call, n_outputs)
-            keys = self._seed, round_
-            _grow(rows.team.board, rows.plan.n_crews, rows.shards, memory, self._limits, keys, outputs)
-        return [tree[:size].copy() for tree, size in zip(memory.trees, memory.n_nodes, strict=True)]
+            end = min(first + self._outputs_per_call, n_outputs)
+            _grow_trees(self._board, self._crews, self._seed, round_, first, end)
+        sizes = enumerate(self._n_nodes.tolist())
+        return [self._trees[output, :size].tobytes() for output, size in sizes]
+
+
+def _make_growth(rows: ThreadRows, first_bin: Ints, limits: TreeLimits) -> Growth:
+    n_features, n_bins, n_tasks = len(first_bin) - 1, int(first_bin[-1]), rows.plan.n_tasks
+    n_slots = SPARE_SLOTS + min(limits.max_leaves, HISTOGRAM_BYTES // (16 * n_bins * len(rows.crews)))
+    histograms = aligned_zeros((n_slots, 2, n_bins), np.int64)
+    allowed = np.ones((2, n_features), np.bool_)
+    feature_scores = aligned_zeros((2, n_features), np.float64)
+    costs = first_bin + _FEATURE_COST * np.arange(n_features + 1)
+    first_features = costs.searchsorted(np.arange(n_tasks + 1) * costs[-1] // n_tasks).tolist()
+    scanners = Pinned(
+        Scanner(histograms, first_bin, first, end, allowed, feature_scores, np.empty(MAX_CUTS))
+        for first, end in pairwise(first_features)
+    )
+    return Growth(
+        tree=aligned_zeros((2 * limits.max_leaves - 1,), GROWING_NODE),
+        priorities=aligned_zeros((2 * limits.max_leaves - 1,), np.float64),
+        free_slots=aligned_zeros((n_slots + 1,), np.int64),
+        scanners=scanners,
+        board=rows.team.board,
+        limits=limits,
+    )
+
+
+@kernel
+def _grow_trees(board: Board, crews: Pinned[Crew], seed: int, round_: int, first: int, end: int) -> None:
+    _take_turns(board, len(crews), crews, derive(derive(seed, FEATURE_STREAM), round_), first, end)
 
 
 @parallel
-def _grow(
-    crew: int,
-    shards: Shards,
-    memory: Memory,
-    limits: TreeLimits,
-    keys: tuple[int, int],
-    outputs: tuple[int, int],
-) -> None:
-    stack = memory.search
-    search = Search(
-        stack.histograms[crew],
-        stack.first_bin,
-        stack.first_feature,
-        stack.allowed[crew],
-        stack.feature_scores[crew],
-        stack.cut_scores[crew],
-    )
-    round_seed = derive(derive(keys[0], FEATURE_STREAM), keys[1])
-    for output in range(outputs[0] + crew, outputs[1], len(memory.priorities)):
-        tree, seed = memory.trees[output], derive(round_seed, output)
-        growth = Growth(tree, memory.priorities[crew], memory.free_slots[crew], search, limits, seed)
-        memory.n_nodes[output] = grow(shards.for_tree(crew, output), growth, shards.board)
+def _take_turns(task: int, crews: Pinned[Crew], seed: int, first: int, end: int) -> None:
+    rows, growth, trees, n_nodes = crews[task]
+    for output in range(first + task, end, len(crews)):
+        n_nodes[output] = grow(rows, growth, output, derive(seed, output))
+        for node in range(n_nodes[output]):
+            trees[output, node] = growth.tree[node]

@@ -8,7 +8,7 @@ from fastboost.data.bins import Binning, fit_bins
 from fastboost.data.sample import Sample
 from fastboost.losses import Loss
 from fastboost.model.forest import Forest
-from fastboost.records import NODE, Array, Floats, TreeLimits, Trees
+from fastboost.records import GROWING_NODE, NODE, Floats, TreeLimits, Trees
 from fastboost.rows.threads import ThreadRows
 from fastboost.training.crews import Crews
 from fastboost.training.progress import Progress
@@ -43,7 +43,7 @@ def boost(
     rows.set_scores(base)
 
     watched = len(samples) - 1
-    trees: list[Array] = []
+    trees: list[bytes] = []
     with rows.team:
         losses = [rows.differentiate()]
         for round_ in range(settings.n_rounds):
@@ -60,16 +60,16 @@ def boost(
     return _assemble(base, trees[: n_rounds * len(base)], binning), history[: n_rounds + 1]
 
 
-def _assemble(base: Floats, trees: list[Array], binning: Binning) -> Forest:
+def _assemble(base: Floats, trees: list[bytes], binning: Binning) -> Forest:
     """Put cuts in the features' own values, so that prediction needs no bins."""
-    grown = np.frombuffer(b"".join(trees), trees[0].dtype)
+    grown = np.frombuffer(b"".join(trees), GROWING_NODE)
     is_split = grown["left"] > 0
     nodes, splits = np.zeros(len(grown), NODE), grown[is_split]
     nodes["n_rows"] = grown["n_rows"]
     for field in "left", "feature", "missing_left", "gain":
         nodes[field][is_split] = splits[field]
     nodes["threshold"][is_split] = binning.edges[splits["feature"], splits["cut"] - 1]
-    roots = np.cumsum([0, *map(len, trees)])
+    roots = np.cumsum([0, *map(len, trees)]) // GROWING_NODE.itemsize
     first_output = np.arange(len(trees)) % len(base)
     flat = Trees(nodes, grown["value"][:, None].copy(), roots, first_output)
     return Forest(base, flat, trees_per_round=len(base), n_features=len(binning.edges))

@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastboost.jit import inner, parallel
-from fastboost.jit.team import Board
+from fastboost.jit import Board, Pinned, inner, parallel
 from fastboost.kernels import splits
 from fastboost.kernels.histogram import add_scaled
 from fastboost.kernels.sampling import derive, sample_features
@@ -21,41 +20,44 @@ NO_SLOT = -1
 SPARE_SLOTS = 2  # kept free, for the children of a node that had to give its histogram up
 
 
-class Search(NamedTuple):
-    """Working memory for finding the best splits of a pair of siblings."""
+class Scanner(NamedTuple):
+    """One thread's part in finding the best splits of a pair of siblings."""
 
-    histograms: Ints  # [slot, 2, bin]
-    first_bin: Ints  # [feature + 1]
-    first_feature: Ints  # [task + 1]
-    allowed: Bools  # [sibling, feature]
-    feature_scores: Floats  # [sibling, feature]
-    cut_scores: Floats  # [task, MAX_CUTS]
+    histograms: Ints  # [slot, 2, bin], shared
+    first_bin: Ints  # [feature + 1], shared
+    first_feature: int
+    end_feature: int
+    allowed: Bools  # [sibling, feature], shared
+    feature_scores: Floats  # [sibling, feature], shared
+    cut_scores: Floats  # [MAX_CUTS]
 
 
 class Growth(NamedTuple):
+    """The grower's memory and settings."""
+
     tree: Array  # [node] of GROWING_NODE
     priorities: Floats  # [node]: the gain of an open leaf, or 0
     free_slots: Ints  # a stack, with its height in front
-    search: Search
+    scanners: Pinned[Scanner]
+    board: Board
     limits: TreeLimits
-    seed: int
 
 
 @inner
-def grow(rows: TreeRows, growth: Growth, board: Board) -> int:
+def grow(rows: TreeRows, growth: Growth, output: int, seed: int) -> int:
     """Grow one tree, add it to the rows' scores, and return its number of nodes."""
-    tree, histograms = growth.tree, growth.search.histograms
-    objective = splits.objective_in(rows.units, growth.limits)
+    tree, histograms = growth.tree, growth.scanners[0].histograms
+    units = rows.start(output)
+    objective = splits.objective_in(units, growth.limits)
 
-    rows.reset()
     root = _take_first_slot(growth.free_slots)
-    rows.count(np.int64(0), histograms[root])
+    rows.fill_histogram(np.int64(0), histograms[root])
     _plant(growth, histograms[root], objective)
     n_nodes, siblings, slots, subtract = 1, (0, 0), (root, NO_SLOT), False
 
     while n_nodes < 2 * growth.limits.max_leaves - 1:
         if slots[0] != NO_SLOT:
-            _open(growth, siblings, slots, subtract, objective, board)
+            _open(growth, siblings, slots, subtract, objective, seed)
         node = _first_best(growth.priorities[:n_nodes])
         if node < 0:
             break
@@ -67,16 +69,16 @@ def grow(rows: TreeRows, growth: Growth, board: Board) -> int:
         slots = _slots_for_children(growth, node, siblings[1], n_nodes)
         if slots[0] != NO_SLOT:
             for k in range(1 if subtract else 2):
-                rows.count(siblings[k], histograms[slots[k]])
+                rows.fill_histogram(siblings[k], histograms[slots[k]])
 
-    _set_values(tree[:n_nodes], objective, rows.units, growth.limits.learning_rate)
+    _set_values(tree[:n_nodes], objective, units, growth.limits.learning_rate)
     rows.add_leaves(tree[:n_nodes])
     return n_nodes
 
 
 @inner
 def _plant(growth: Growth, histogram: Ints, objective: Objective) -> None:
-    last_bin = growth.search.first_bin[1] - 1  # of the first feature: it sums every row
+    last_bin = growth.scanners[0].first_bin[1] - 1  # of the first feature: it sums every row
     _make_leaf(growth.tree[0], histogram[0, last_bin], histogram[1, last_bin], objective)
     growth.tree[0].depth = growth.priorities[0] = 0
 
@@ -135,23 +137,24 @@ def _open(
     slots: tuple[int, int],
     subtract: bool,
     objective: Objective,
-    board: Board,
+    seed: int,
 ) -> None:
     """Find the best split of each sibling, and queue it if it gains anything."""
-    search, limits = growth.search, growth.limits
-    for k in range(2):
-        wanted = slots[k] != NO_SLOT and _can_split(growth.tree[siblings[k]], limits)
-        count = limits.features_per_node if wanted else 0
-        sample_features(derive(growth.seed, siblings[k]), count, search.allowed[k])
-    _score_features(board, len(search.cut_scores), search, slots, subtract, objective)
+    scanners, limits, search = growth.scanners, growth.limits, growth.scanners[0]
+    wanted = (
+        _can_split(growth.tree[siblings[0]], limits),
+        slots[1] != NO_SLOT and _can_split(growth.tree[siblings[1]], limits),
+    )
+    for k in range(2 if limits.features_per_node < search.allowed.shape[1] else 0):
+        sample_features(derive(seed, siblings[k]), limits.features_per_node, search.allowed[k])
+    _score_features(growth.board, len(scanners), scanners, slots, wanted, subtract, objective)
 
     for k in range(2):
-        if slots[k] == NO_SLOT:
-            continue
         node = growth.tree[siblings[k]]
-        _choose_split(search, k, search.histograms[slots[k]], node, objective)
-        growth.priorities[siblings[k]] = node.gain
-        if node.gain > 0 and growth.free_slots[0] >= SPARE_SLOTS:
+        if wanted[k]:
+            _choose_split(search, k, search.histograms[slots[k]], node, objective)
+            growth.priorities[siblings[k]] = node.gain
+        if wanted[k] and node.gain > 0 and growth.free_slots[0] >= SPARE_SLOTS:
             node.slot = slots[k]
         else:
             _release(growth.free_slots, slots[k])
@@ -159,23 +162,28 @@ def _open(
 
 @parallel
 def _score_features(
-    task: int, search: Search, slots: tuple[int, int], subtract: bool, objective: Objective
+    task: int,
+    scanners: Pinned[Scanner],
+    slots: tuple[int, int],
+    wanted: tuple[bool, bool],
+    subtract: bool,
+    objective: Objective,
 ) -> None:
-    for feature in range(search.first_feature[task], search.first_feature[task + 1]):
-        start, stop = search.first_bin[feature], search.first_bin[feature + 1]
+    histograms, first_bin, first, end, allowed, feature_scores, cut_scores = scanners[task]
+    for feature in range(first, end):
+        start, stop = first_bin[feature], first_bin[feature + 1]
         if subtract:
-            smaller, larger = search.histograms[slots[0]], search.histograms[slots[1]]
-            add_scaled(larger, smaller, np.int64(-1), start, stop)
+            add_scaled(histograms[slots[1]], histograms[slots[0]], np.int64(-1), start, stop)
         for k in range(2):
-            score = 0.0
-            if search.allowed[k, feature]:
-                sums, scores = search.histograms[slots[k]], search.cut_scores[task]
-                score = splits.score_cuts(sums[0, start:stop], sums[1, start:stop], objective, scores)
-            search.feature_scores[k, feature] = score
+            score, sums = 0.0, histograms[slots[k]]
+            if wanted[k] and allowed[k, feature]:
+                gradients, packed = sums[0, start:stop], sums[1, start:stop]
+                score = splits.score_cuts(gradients, packed, objective, cut_scores)
+            feature_scores[k, feature] = score
 
 
 @inner
-def _choose_split(search: Search, k: int, histogram: Ints, node: Any, objective: Objective) -> None:
+def _choose_split(search: Scanner, k: int, histogram: Ints, node: Any, objective: Objective) -> None:
     feature = _first_best(search.feature_scores[k])
     if feature < 0:
         return
@@ -187,8 +195,8 @@ def _choose_split(search: Search, k: int, histogram: Ints, node: Any, objective:
 
     start, stop = search.first_bin[feature], search.first_bin[feature + 1]
     gradients, packed = histogram[0, start:stop], histogram[1, start:stop]
-    splits.score_cuts(gradients, packed, objective, search.cut_scores[0])
-    cut, missing_left = splits.first_cut(packed, search.cut_scores[0], score * (1 - TIE))
+    splits.score_cuts(gradients, packed, objective, search.cut_scores)
+    cut, missing_left = splits.first_cut(packed, search.cut_scores, score * (1 - TIE))
     node.left_sums[0] = gradients[cut] - (0 if missing_left else gradients[MISSING_BIN])
     node.left_sums[1] = packed[cut] - (0 if missing_left else packed[MISSING_BIN])
     if not packed[MISSING_BIN]:  # nothing to learn from: follow most of the rows

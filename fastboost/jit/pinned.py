@@ -1,0 +1,117 @@
+"""A list of records that compiled code reaches through one address.
+
+Each thread can then have arrays of its own, and a job passes a word instead of every array's
+description. Numba's typed list would do the same at the cost of reference counts.
+"""
+
+import operator
+from collections.abc import Iterable, Iterator
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+from numba import int64, typeof, types
+from numba.extending import NativeValue, lower_builtin, models, register_model, type_callable, unbox
+
+from fastboost.jit.llvm import I64
+
+Record = TypeVar("Record")
+
+
+class Pinned(Generic[Record]):
+    """Records of one type: tuples of C-ordered arrays, ints, floats, `Pinned`s and such tuples."""
+
+    def __init__(self, records: Iterable[Record]) -> None:
+        self._records = list(records)  # keeps the arrays alive
+        (kind,) = {typeof(record) for record in self._records}
+        words = [word for record in self._records for word in _to_words(record)]
+        self._words = np.array([len(self._records), *words], np.int64)
+        self.address = self._words.__array_interface__["data"][0]
+        self._numba_type_ = PinnedType(kind, len(words) // len(self._records))
+
+    def __len__(self) -> int:
+        return len(self._records)
+
+    def __getitem__(self, index: int) -> Record:
+        return self._records[index]
+
+
+def _to_words(value: Any) -> Iterator[int]:
+    if isinstance(value, tuple):
+        for field in value:
+            yield from _to_words(field)
+    elif isinstance(value, np.ndarray):
+        assert value.flags.c_contiguous
+        yield from (value.__array_interface__["data"][0], *value.shape)
+    elif isinstance(value, Pinned):
+        yield value.address
+    else:
+        yield int(np.float64(value).view(np.int64) if isinstance(value, float) else value)
+
+
+def _from_words(context: Any, builder: Any, kind: Any, words: Iterator[Any]) -> Any:
+    if isinstance(kind, types.BaseTuple):
+        fields = [_from_words(context, builder, field, words) for field in kind]
+        return context.make_tuple(builder, kind, fields)
+    if isinstance(kind, types.Array):
+        array = context.make_array(kind)(context, builder)
+        data = builder.inttoptr(next(words), array.data.type)
+        shape = [next(words) for _ in range(kind.ndim)]
+        strides = [I64(context.get_abi_sizeof(data.type.pointee))]
+        for length in shape[:0:-1]:
+            strides.insert(0, builder.mul(strides[0], length))
+        layout = {"shape": shape, "strides": strides, "itemsize": strides[-1]}
+        context.populate_array(array, data=data, meminfo=None, **layout)
+        return array._getvalue()
+    if isinstance(kind, PinnedType):
+        return next(words)
+    if isinstance(kind, types.Float):
+        return builder.bitcast(next(words), context.get_value_type(kind))
+    return context.cast(builder, next(words), int64, kind)
+
+
+class PinnedType(types.Type):
+    def __init__(self, record: Any, n_words: int) -> None:
+        self.record, self.n_words = record, n_words
+        super().__init__(f"Pinned({record})")
+
+    @property
+    def mangling_args(self) -> tuple[str, tuple[Any]]:
+        return "Pinned", (self.record,)
+
+
+@register_model(PinnedType)
+class _Model(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: PinnedType) -> None:
+        super().__init__(manager, kind, I64)
+
+
+@unbox(PinnedType)
+def _unbox(_: PinnedType, instance: Any, c: Any) -> Any:
+    address = c.pyapi.object_getattr_string(instance, "address")
+    value = c.pyapi.long_as_longlong(address)
+    c.pyapi.decref(address)
+    return NativeValue(value)
+
+
+@type_callable(len)
+def _type_len(_: Any) -> Any:
+    return lambda pinned: int64 if isinstance(pinned, PinnedType) else None
+
+
+@lower_builtin(len, PinnedType)
+def _len(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    return builder.load(builder.inttoptr(values[0], I64.as_pointer()))
+
+
+@type_callable(operator.getitem)
+def _type_getitem(_: Any) -> Any:
+    return lambda pinned, index: pinned.record if isinstance(pinned, PinnedType) else None
+
+
+@lower_builtin(operator.getitem, PinnedType, types.Integer)
+def _getitem(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    pinned, index = signature.args[0], context.cast(builder, values[1], signature.args[1], int64)
+    words = builder.inttoptr(values[0], I64.as_pointer())
+    first = builder.gep(words, [builder.mul(index, I64(pinned.n_words))])
+    loads = (builder.load(builder.gep(first, [I64(1 + k)])) for k in range(pinned.n_words))
+    return _from_words(context, builder, pinned.record, loads)

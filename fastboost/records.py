@@ -37,8 +37,10 @@ GROWING_NODE = np.dtype(
         ("gain", np.float64),
         ("n_rows", np.int64),
         ("value", np.float64),
-        ("sums", np.int64, 2),  # in fixed point
-        ("left_sums", np.int64, 2),
+        ("gradient", np.int64),  # with the next three, sums in fixed point
+        ("packed", np.int64),
+        ("left_gradient", np.int64),
+        ("left_packed", np.int64),
         ("depth", np.int32),
         ("slot", np.int32),  # where its histogram is kept, or -1
     ],

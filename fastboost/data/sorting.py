@@ -17,7 +17,7 @@ def presort(table: Table, labels: Array, n_classes: int, n_threads: int) -> Pres
     """`labels` must be sorted: with rows grouped by class, no loop has to look a class up."""
     n_rows, n_features = table.n_rows, table.n_features
     # A round bounds every bucket for each class, and scans a few buckets row by row.
-    bucket_size = max(16, int(math.sqrt(n_rows * n_classes / 2) / float(__import__("os").environ.get("BS", 3))), 4 * n_classes)
+    bucket_size = max(int(__import__("os").environ.get("BS", 16)), math.isqrt(n_rows * n_classes // 50), 4 * n_classes)
     most_buckets = n_rows // bucket_size + 3  # with a short one, the missing one and its end
     assert most_buckets < 2**16
     data = Presorted(

@@ -29,7 +29,7 @@ def _digest(*parts: object) -> str:
 def _stamp() -> bytes:
     sources = [path.read_bytes() for path in sorted(PACKAGE.rglob("*.py"))]
     versions = [library.__version__ for library in (numba, llvmlite, np)]
-    return _digest(sources, versions, numba.config.BOUNDSCHECK, [__import__("os").environ.get(k) for k in ("AH","PW")]).encode()
+    return _digest(sources, versions, numba.config.BOUNDSCHECK).encode()
 
 
 class _Entries(IndexDataCacheFile):

@@ -29,9 +29,9 @@ def kernel(function: Function) -> Function:
     return cast(Function, compiled)
 
 
-def inner(function: Function) -> Function:
+def inner(function: Function, inline: bool = True) -> Function:
     """Compile a function that only kernels call. It has no entry point for Python."""
-    compiled = njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)
+    compiled = njit(no_cpython_wrapper=True, forceinline=inline, **_OPTIONS)(function)
     return cast(Function, compiled)
 
 

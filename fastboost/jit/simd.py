@@ -22,7 +22,7 @@ from fastboost.jit.llvm import (
     vector_at,
 )
 
-MAX_PANEL_WIDTH = int(__import__("os").environ.get("PW",32))
+MAX_PANEL_WIDTH = 64
 CELLS_PER_COLUMN = 260  # not 256: columns 4 KiB apart would evict each other from the cache
 
 # Adding this to a float under 2**51 leaves the nearest integer in the low bits of the sum.

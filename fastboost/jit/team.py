@@ -66,7 +66,7 @@ def parallel(function: Callable[..., None]) -> Callable[..., None]:
     `n_tasks` must not exceed the team's size. A job of one task leaves the board alone, so it
     may be run from inside another job.
     """
-    return atomics.launcher(inner(function), _lead)
+    return atomics.launcher(inner(function, inline=False), _lead)
 
 
 @inner

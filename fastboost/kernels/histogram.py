@@ -12,7 +12,7 @@ from fastboost.jit.simd import CELLS_PER_COLUMN, MAX_PANEL_WIDTH, add_row, prefe
 from fastboost.records import FixedPoint, Floats, Indices, Ints, Panels
 
 FIRST_MEMBER_CELL = MAX_PANEL_WIDTH * CELLS_PER_COLUMN  # bundles are unpacked from here on
-_ROWS_AHEAD = int(__import__("os").environ.get("AH",24))
+_ROWS_AHEAD = 32
 
 
 @inner

@@ -13,9 +13,11 @@ LISTING_SLACK = WORD + 4  # how far `list_rows` may write past its last row
 
 
 class Rule(NamedTuple):
-    """Which rows go left."""
+    """Which of a node's rows go to its child `left`; the rest go to the next node."""
 
-    bins: Bytes  # [row]
+    node: int
+    left: int
+    feature: int
     cut: int
     missing_left: bool
 
@@ -30,13 +32,14 @@ def fill_root(sets: RowSets, first_word: int, end_word: int) -> None:
 
 
 @inner
-def partition(sets: RowSets, rule: Rule, node: int, left: int, smaller: int) -> None:
-    """Divide a node's rows between its children, `left` and the next.
+def partition(sets: RowSets, bins: Bytes, rule: Rule, smaller: int) -> None:
+    """Divide a node's rows between its children.
 
     The larger child stays in the parent's place and the smaller moves to free space, whose
     start the last row of `spans` records.
     """
-    bins, low, high = rule.bins, MISSING_BIN if rule.missing_left else MISSING_BIN + 1, rule.cut
+    node, left = rule.node, rule.left
+    low, high = MISSING_BIN if rule.missing_left else MISSING_BIN + 1, rule.cut
     flip = np.uint64(0) if smaller == left else ~np.uint64(0)
     words, masks = sets.words, sets.masks
     start, free = sets.spans[node, 0], sets.spans[-1, 0]

@@ -5,12 +5,15 @@ from typing import NamedTuple
 import numpy as np
 
 from fastboost.jit import inner
-from fastboost.jit.simd import small_int_to_float
-from fastboost.records import MISSING_BIN, FixedPoint, Floats, Ints, TreeLimits
+from fastboost.jit.simd import multiply_add, small_int_to_float
+from fastboost.records import MISSING_BIN, FixedPoint, Ints, TreeLimits
 
-# Scores closer than this, relatively, are tied. It is far above the rounding of the sums.
-TIE = 2.0**-36
-MAX_CUTS = 2 * 256  # each bin, with missing values on either side
+# Scores that agree in their leading 34 bits are tied, which is far above the rounding of the sums.
+TIE = 2.0**-34
+_DROPPED_BITS = (1 << (52 - 34)) - 1
+_OFF_ROUND = _DROPPED_BITS // 3  # moves round scores, the likeliest to tie, off the rank's steps
+
+Sums = tuple[int, int]  # the gradient, and the hessian packed with the count
 
 
 class Objective(NamedTuple):
@@ -26,72 +29,80 @@ class Objective(NamedTuple):
 def objective_in(units: FixedPoint, limits: TreeLimits) -> Objective:
     # The caps keep products finite; nothing comes near them unless it is meant to be unbounded.
     max_step = min(limits.max_step * units.gradient_scale / units.hessian_scale, 1e100)
-    l2 = min(limits.l2 * units.hessian_scale, 1e100)
+    # At least one unit, since confident rows can round to a hessian of zero.
+    l2 = min(max(limits.l2 * units.hessian_scale, 1.0), 1e100)
     return Objective(l2, max_step, limits.min_rows, units.count_bits)
 
 
 @inner
-def row_count(packed: int, objective: Objective) -> int:
-    return packed & ((1 << objective.count_bits) - 1)
+def row_count(sums: Sums, objective: Objective) -> int:
+    return sums[1] & ((1 << objective.count_bits) - 1)
 
 
 @inner
-def _curvature(packed: int, objective: Objective) -> float:
-    # Confident rows can round to a hessian of zero.
-    return max(small_int_to_float(packed >> objective.count_bits) + objective.l2, 0.5)
+def _as_floats(sums: Sums, objective: Objective) -> tuple[float, float]:
+    return small_int_to_float(sums[0]), small_int_to_float(sums[1] >> objective.count_bits)
 
 
 @inner
-def newton_step(gradient: int, packed: int, objective: Objective) -> float:
-    step = -gradient / _curvature(packed, objective)
-    return max(-objective.max_step, min(step, objective.max_step))
+def newton_step(sums: Sums, objective: Objective) -> float:
+    gradient, hessian = _as_floats(sums, objective)
+    return max(-objective.max_step, min(-gradient / (hessian + objective.l2), objective.max_step))
 
 
 @inner
-def leaf_score(gradient: int, packed: int, objective: Objective) -> tuple[float, float]:
-    """Twice the loss that a leaf's bounded Newton step removes, as (numerator, denominator).
+def _score_times_curvature(gradient: float, curvature: float, objective: Objective) -> float:
+    """G^2, unless the bound holds the step back."""
+    reach = min(abs(gradient), objective.max_step * curvature)
+    return reach * multiply_add(2.0, abs(gradient), -reach)
 
-    It is G^2 / H unless the bound holds the step back.
+
+@inner
+def leaf_score(sums: Sums, objective: Objective) -> float:
+    """Twice the loss that a leaf's bounded Newton step removes."""
+    gradient, hessian = _as_floats(sums, objective)
+    curvature = hessian + objective.l2
+    return _score_times_curvature(gradient, curvature, objective) / curvature
+
+
+@inner
+def split_score(left: Sums, total: Sums, objective: Objective) -> float:
+    """The leaf scores of both children, with one division."""
+    (gradient, hessian), (all_gradient, all_hessian) = _as_floats(left, objective), _as_floats(total, objective)
+    left_curvature, right_curvature = hessian + objective.l2, all_hessian - hessian + objective.l2
+    left_part = _score_times_curvature(gradient, left_curvature, objective)
+    right_part = _score_times_curvature(all_gradient - gradient, right_curvature, objective)
+    both = multiply_add(left_part, right_curvature, right_part * left_curvature)
+    return both / (left_curvature * right_curvature)
+
+
+@inner
+def left_sums(gradients: Ints, packed: Ints, cut: int, missing_left: int) -> Sums:
+    without = missing_left - 1  # all ones, or zero
+    return (
+        gradients[cut] - (gradients[MISSING_BIN] & without),
+        packed[cut] - (packed[MISSING_BIN] & without),
+    )
+
+
+@inner
+def best_cut(gradients: Ints, packed: Ints, objective: Objective) -> tuple[int, int, int]:
+    """Return a feature's best (rank, cut, missing_left). Bins up to the cut go left.
+
+    The rank is an integer that orders scores, and is equal for those that tie. It is 0 if no cut
+    leaves enough rows on both sides. The node itself must have enough for two leaves.
     """
-    size, curvature = abs(small_int_to_float(gradient)), _curvature(packed, objective)
-    reach = min(size, objective.max_step * curvature)
-    return reach * (2 * size - reach), curvature
-
-
-@inner
-def score_cuts(gradients: Ints, packed: Ints, objective: Objective, scores: Floats) -> float:
-    """Score the two children of every cut of a feature, and return the best score.
-
-    `scores[b]` is for the cut after bin b with missing values on the right. If the node has
-    missing values, `scores[n_bins + b]` has them on the left. A cut that is not allowed gets 0.
-    """
-    n_bins, best = len(gradients), 0
-    total_gradient, total_packed = gradients[n_bins - 1], packed[n_bins - 1]
+    total, best = (gradients[-1], packed[-1]), 0
+    spare_rows = np.uint64(row_count(total, objective) - 2 * objective.min_rows)
     for missing_left in range(2 if packed[MISSING_BIN] else 1):
-        gradient_out = 0 if missing_left else gradients[MISSING_BIN]
-        packed_out = 0 if missing_left else packed[MISSING_BIN]
-        out = scores[missing_left * n_bins :]
-        for b in range(n_bins):
-            left_gradient, left_packed = gradients[b] - gradient_out, packed[b] - packed_out
-            right_packed = total_packed - left_packed
-            left, left_under = leaf_score(left_gradient, left_packed, objective)
-            right, right_under = leaf_score(total_gradient - left_gradient, right_packed, objective)
-            score = (left * right_under + right * left_under) / (left_under * right_under)
-            n_rows = min(row_count(left_packed, objective), row_count(right_packed, objective))
-            score = score if n_rows >= objective.min_rows else 0.0
-            out[b] = score
-            # Non-negative floats order as their bits do, and an integer maximum vectorises.
-            best = max(best, np.float64(score).view(np.int64))
-    return np.int64(best).view(np.float64)
-
-
-@inner
-def first_cut(packed: Ints, scores: Floats, enough: float) -> tuple[int, bool]:
-    """The lowest cut that scores `enough`, and whether its missing values go left."""
-    n_bins = len(packed)
-    for b in range(MISSING_BIN + 1, n_bins):
-        if scores[b] >= enough:
-            return b, False
-        if packed[MISSING_BIN] and scores[n_bins + b] >= enough:
-            return b, True
-    return n_bins - 1, False  # missing against present, which the cut after bin 0 mirrors
+        for cut in range(len(gradients)):
+            left = left_sums(gradients, packed, cut, missing_left)
+            bits = np.float64(split_score(left, total, objective)).view(np.int64)
+            # The place rides in the dropped bits, so that one vectorised maximum finds both.
+            key = ((bits + _OFF_ROUND) | _DROPPED_BITS) ^ (2 * cut + missing_left)
+            fits = np.uint64(row_count(left, objective) - objective.min_rows) <= spare_rows
+            best = max(best, key if fits else 0)
+    rank, place = best & ~_DROPPED_BITS, ~best & _DROPPED_BITS
+    if place >> 1 == MISSING_BIN:  # only missing values on the left: no threshold can say that
+        return rank, len(gradients) - 1, 0
+    return rank, place >> 1, place & 1

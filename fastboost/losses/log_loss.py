@@ -9,7 +9,7 @@ from fastboost.records import Array, Floats
 
 # A leaf that holds a row whose class has probability p asks for a step near 1 / p. On a rare
 # class that overshoots by orders of magnitude, and the next step is larger still.
-MAX_STEP = float(__import__("os").environ.get("STEP", 10))
+MAX_STEP = 10.0
 _LEAST_SHARE = 1e-15  # for a class whose rows all have weight 0
 
 

@@ -1,13 +1,13 @@
 """How threads divide the work of a round. No choice here can change the model."""
 
 import math
-import os
+from itertools import pairwise
 from typing import NamedTuple
 
 from fastboost.jit.simd import MAX_PANEL_WIDTH
 
 _CELLS_PER_THREAD = 20_000  # less is done before a helper has heard of it
-_SHARD_ROWS_PER_LEAF = 1000  # fewer cost more to merge than to count
+_SHARD_ROWS_PER_LEAF = 1500  # fewer cost more to merge than to count
 _WIDE_COLUMNS = 24  # enough that the work done once per row hardly shows
 _NARROW_COLUMNS = 4
 
@@ -19,6 +19,10 @@ class Plan(NamedTuple):
     n_shards: int  # ranges of rows
     n_strips: int  # ranges of panels
     n_panels: int
+
+    @property
+    def strips(self) -> list[tuple[int, int]]:
+        return list(pairwise(range(0, self.n_panels + 1, self.n_panels // self.n_strips)))
 
     @property
     def n_tasks(self) -> int:
@@ -35,8 +39,6 @@ def plan_threads(
 ) -> Plan:
     n_threads = max(1, min(n_threads, n_rows * n_columns * n_outputs // _CELLS_PER_THREAD))
     n_shards, n_strips = _share_one_tree(n_threads, n_rows, n_columns, max_leaves)
-    if os.environ.get("PLAN"):
-        n_shards, n_strips = eval(os.environ["PLAN"])
     # Whole trees need no hand-offs, but leave threads idle unless the outputs divide evenly.
     speed_of_crews = n_outputs / math.ceil(n_outputs / n_threads)
     speed_of_sharing = (n_shards * n_strips) ** (0.9 if n_shards > 1 else 0.6)

@@ -23,8 +23,8 @@ class TreeRows(Protocol):
     def start(self, output: int) -> FixedPoint:
         """Put every row in the root of a tree for this output, and return the units of its sums."""
 
-    def split(self, tree: Array, node: int, smaller: int) -> None:
-        """Divide the node's rows between its children, of which `smaller` has fewer."""
+    def split(self, tree: Array, node: int, smaller: int, fill: bool, histogram: Ints) -> None:
+        """Divide the node's rows between its children, and if `fill`, count the smaller one's."""
 
     def fill_histogram(self, node: int, histogram: Ints) -> None:
         """Write the cumulative histogram of the node's sampled training rows."""

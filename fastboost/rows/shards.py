@@ -6,6 +6,7 @@ import numpy as np
 
 from fastboost.jit import Board, Pinned, compiled_methods, inner, kernel, parallel
 from fastboost.kernels import histogram, rowsets
+from fastboost.kernels.rowsets import Rule
 from fastboost.kernels.sampling import ROW_STREAM, derive, sample_rows
 from fastboost.records import (
     WORD,
@@ -20,28 +21,27 @@ from fastboost.records import (
     RowSets,
 )
 
+_NO_NODE = -1
 
-class Shard(NamedTuple):
-    """A range of rows, which one thread partitions."""
 
+class Worker(NamedTuple):
+    """What one thread does for a tree: it counts a shard of rows in a strip of panels.
+
+    The workers of a shard each partition it, which costs less than sharing the result.
+    """
+
+    bins: Bytes  # [feature, row], shared
+    panels: Panels  # shared
+    sampled: Masks  # [word], shared
+    words: tuple[int, int]  # the shard
+    strip: tuple[int, int]
+    scored: tuple[int, int]  # the rows of the shard whose scores it updates
+    partial: Ints  # [2, bin]: the shard's histogram; empty for the first, which needs no copy
     sets: RowSets
-    first_word: int
-    end_word: int
-    leaves: Array  # [row of the shard]
-    leaf_values: Floats
-
-
-class Counter(NamedTuple):
-    """A shard's rows in a range of panels, which one thread counts."""
-
-    sets: RowSets
-    sampled: Masks  # [word]
-    panels: Panels
-    first_panel: int
-    end_panel: int
     listed: Indices
     cells: Ints  # all zero between calls
-    partial: int  # where its sums go; -1, for the first shard, is the histogram itself
+    leaves: Array  # [row of the shard]
+    leaf_values: Floats
 
 
 @compiled_methods
@@ -49,36 +49,29 @@ class CrewRows(NamedTuple):
     """Implements `TreeRows` for the threads that work on one tree."""
 
     board: Board
-    bins: Bytes  # [feature, row]
     derivatives: Floats  # [output, 2 * row]
     scores: Floats  # [output, row]
     scales: Floats  # [output, (gradient, hessian)]
     count_bits: int
-    shards: Pinned[Shard]
-    counters: Pinned[Counter]
+    workers: Pinned[Worker]
     partials: Ints  # [shard - 1, 2, bin]
     output: Ints  # [1]: that of the tree in hand
 
     def start(self, output: int) -> FixedPoint:
         self.output[0] = output
-        for number in range(len(self.shards)):
-            shard = self.shards[number]
-            rowsets.fill_root(shard.sets, shard.first_word, shard.end_word)
+        _fill_roots(self.board, len(self.workers), self.workers)
         return _units(self)
 
-    def split(self, tree: Array, node: int, smaller: int) -> None:
+    def split(self, tree: Array, node: int, smaller: int, fill: bool, histogram: Ints) -> None:
         split = tree[node]
-        rule = rowsets.Rule(self.bins[split.feature], split.cut, split.missing_left)
-        _partition(self.board, len(self.shards), self.shards, rule, node, split.left, smaller)
+        rule = Rule(node, np.int64(split.left), np.int64(split.feature), np.int64(split.cut), split.missing_left)
+        _work(self, rule, smaller, fill, histogram)
 
-    def fill_histogram(self, node: int, out: Ints) -> None:
-        n_tasks, derivatives = len(self.counters), self.derivatives[self.output[0]]
-        _count(self.board, n_tasks, self.counters, node, derivatives, _units(self), self.partials, out)
-        if len(self.partials):
-            _merge(self.board, n_tasks, n_tasks, self.partials, out)
+    def fill_histogram(self, node: int, histogram: Ints) -> None:
+        _work(self, Rule(_NO_NODE, 0, 0, 0, False), node, np.bool_(True), histogram)
 
     def add_leaves(self, tree: Array) -> None:
-        _add_leaves(self.board, len(self.shards), self.shards, tree, self.scores[self.output[0]])
+        _add_leaves(self.board, len(self.workers), self.workers, tree, self.scores[self.output[0]])
 
 
 @inner
@@ -87,30 +80,39 @@ def _units(rows: CrewRows) -> FixedPoint:
     return FixedPoint(scales[0], scales[1], rows.count_bits)
 
 
-@parallel
-def _partition(
-    task: int, shards: Pinned[Shard], rule: rowsets.Rule, node: int, left: int, smaller: int
-) -> None:
-    rowsets.partition(shards[task].sets, rule, node, left, smaller)
+@inner
+def _work(rows: CrewRows, rule: Rule, node: int, fill: bool, out: Ints) -> None:
+    n_tasks, source = len(rows.workers), (rows.derivatives[rows.output[0]], _units(rows))
+    _split_and_count(rows.board, n_tasks, rows.workers, rule, node, fill, source, out)
+    if fill and len(rows.partials):
+        _merge(rows.board, n_tasks, n_tasks, rows.partials, out)
 
 
 @parallel
-def _count(
+def _fill_roots(task: int, workers: Pinned[Worker]) -> None:
+    rowsets.fill_root(workers[task].sets, *workers[task].words)
+
+
+@parallel
+def _split_and_count(
     task: int,
-    counters: Pinned[Counter],
+    workers: Pinned[Worker],
+    rule: Rule,
     node: int,
-    derivatives: Floats,
-    units: FixedPoint,
-    partials: Ints,
+    fill: bool,
+    source: tuple[Floats, FixedPoint],
     out: Ints,
 ) -> None:
-    sets, sampled, panels, first_panel, end_panel, listed, cells, partial = counters[task]
-    for panel in range(first_panel, end_panel):
+    worker, (derivatives, units) = workers[task], source
+    sets, panels, listed, cells = worker.sets, worker.panels, worker.listed, worker.cells
+    if rule.node != _NO_NODE:
+        rowsets.partition(sets, worker.bins[rule.feature], rule, node)
+    for panel in range(worker.strip[0], worker.strip[1] if fill else 0):
         entry, end = sets.spans[node, 0], sets.spans[node, 1]
         while entry < end:
-            entry, n_rows = rowsets.list_rows(sets, entry, end, sampled, listed)
+            entry, n_rows = rowsets.list_rows(sets, entry, end, worker.sampled, listed)
             histogram.add_rows(panels, panel, listed[:n_rows], derivatives, units, cells)
-        histogram.empty_cells(panels, panel, cells, out if partial < 0 else partials[partial])
+        histogram.empty_cells(panels, panel, cells, worker.partial if len(worker.partial) else out)
 
 
 @parallel
@@ -121,17 +123,17 @@ def _merge(task: int, n_tasks: int, partials: Ints, out: Ints) -> None:
 
 
 @parallel
-def _add_leaves(task: int, shards: Pinned[Shard], tree: Array, scores: Floats) -> None:
-    sets, first_word, end_word, leaves, leaf_values = shards[task]
-    n_leaves = 0
+def _add_leaves(task: int, workers: Pinned[Worker], tree: Array, scores: Floats) -> None:
+    worker, n_leaves = workers[task], 0
     for node in range(len(tree)):
         if not tree[node].left:
-            rowsets.label_rows(sets, node, n_leaves, first_word, leaves)
-            leaf_values[n_leaves] = tree[node].value
+            rowsets.label_rows(worker.sets, node, n_leaves, worker.words[0], worker.leaves)
+            worker.leaf_values[n_leaves] = tree[node].value
             n_leaves += 1
-    scores = scores[first_word * WORD : end_word * WORD]
+    start, stop = worker.scored
+    scores, leaves = scores[start:stop], worker.leaves[start - worker.words[0] * WORD :]
     for row in range(len(scores)):
-        scores[row] += leaf_values[leaves[row]]
+        scores[row] += worker.leaf_values[leaves[row]]
 
 
 @kernel

@@ -12,10 +12,10 @@ from fastboost.kernels.derivatives import BLOCK_ROWS, Blocks, Targets
 from fastboost.kernels.histogram import FIRST_MEMBER_CELL
 from fastboost.kernels.rowsets import ENTRIES_AHEAD
 from fastboost.losses import Loss
-from fastboost.records import WORD, Bytes, Floats, Panels, RowSets
-from fastboost.rows.plan import plan_threads
+from fastboost.records import WORD, Bytes, Floats, Ints, Panels, RowSets
+from fastboost.rows.plan import Plan, plan_threads
 from fastboost.rows.seam import Losses
-from fastboost.rows.shards import Counter, CrewRows, Shard, resample
+from fastboost.rows.shards import CrewRows, Worker, resample
 
 _LISTED_ROWS = 2048
 _SUM_BITS = 50  # sums must convert to floats exactly, with room for rounding
@@ -43,6 +43,7 @@ class ThreadRows:
         self.plan = plan_threads(n_threads, self.n_train, len(columns), loss.n_outputs, max_leaves)
         self.team = Team(self.plan.n_threads)
         panels = build_panels(columns, binning.first_bin, self.plan.n_panels, n_threads)
+        self.features_by_task = _share_features(panels, self.plan)
         del columns
 
         self._targets = _join(samples, loss.n_outputs)
@@ -86,52 +87,57 @@ class ThreadRows:
 
     def _make_crew(self, bins: Bytes, panels: Panels, max_leaves: int) -> CrewRows:
         plan, n_bins = self.plan, panels.first_bin[-1]
-        bounds = np.arange(plan.n_shards) * (self.n_train // WORD) // plan.n_shards
-        shards = [
-            _make_shard(first, end, max_leaves, self._count_bits)
-            for first, end in pairwise([*bounds.tolist(), len(self._sampled)])
-        ]
-        step = plan.n_panels // plan.n_strips
-        counters = [
-            Counter(
-                shard.sets,
-                self._sampled,
-                panels,
-                first_panel,
-                end_panel=first_panel + step,
-                listed=aligned_zeros((_LISTED_ROWS,), np.uint32),
-                cells=aligned_zeros((2 * (FIRST_MEMBER_CELL + n_bins),), np.int64),
-                partial=number - 1,
-            )
-            for number, shard in enumerate(shards)
-            for first_panel in range(0, plan.n_panels, step)
-        ]
+        partials = aligned_zeros((plan.n_shards - 1, 2, n_bins), np.int64)
+        first_words = [self.n_train // WORD * s // plan.n_shards for s in range(plan.n_shards)]
+        workers = []
+        for shard, (first, end) in enumerate(pairwise([*first_words, len(self._sampled)])):
+            scored = np.linspace(first, end, plan.n_strips + 1).astype(int) * WORD
+            workers += [
+                Worker(
+                    bins,
+                    panels,
+                    self._sampled,
+                    words=(first, end),
+                    strip=strip,
+                    scored=own_rows,
+                    partial=partials[shard - 1] if shard else np.empty((0, 0), np.int64),
+                    sets=_make_row_sets(end - first, max_leaves, self._count_bits),
+                    listed=aligned_zeros((_LISTED_ROWS,), np.uint32),
+                    cells=aligned_zeros((2 * (FIRST_MEMBER_CELL + n_bins),), np.int64),
+                    leaves=aligned_zeros(((end - first) * WORD,), np.uint16),
+                    leaf_values=aligned_zeros((max_leaves,), np.float64),
+                )
+                for strip, own_rows in zip(plan.strips, pairwise(scored.tolist()), strict=True)
+            ]
         return CrewRows(
             self.team.board,
-            bins,
             self._targets.derivatives,
             self._targets.scores,
             self._scales,
             self._count_bits,
-            Pinned(shards),
-            Pinned(counters),
-            partials=aligned_zeros((plan.n_shards - 1, 2, n_bins), np.int64),
+            Pinned(workers),
+            partials,
             output=aligned_zeros((1,), np.int64),
         )
 
 
-def _make_shard(first_word: int, end_word: int, max_leaves: int, log_rows: int) -> Shard:
+def _share_features(panels: Panels, plan: Plan) -> list[Ints]:
+    """For each thread on a tree, the features whose histograms are likeliest in its cache."""
+    first_members = panels.first_member[panels.first_column]
+    strips = [np.sort(panels.members[first_members[a] : first_members[b]]) for a, b in plan.strips]
+    parts = [np.array_split(features, plan.n_shards) for features in strips]
+    return [strip[shard] for shard in range(plan.n_shards) for strip in parts]
+
+
+def _make_row_sets(n_words: int, max_leaves: int, log_rows: int) -> RowSets:
     # Each split moves at most one entry a word, and a row is in the smaller child at most
     # log2(rows) times. Pages that no tree reaches are never touched.
-    n_words = end_word - first_word
     n_entries = (1 + min(max_leaves, WORD * log_rows)) * n_words + ENTRIES_AHEAD + 1
-    sets = RowSets(
+    return RowSets(
         words=aligned_zeros((n_entries,), np.uint32),
         masks=aligned_zeros((n_entries,), np.uint64),
         spans=aligned_zeros((2 * max_leaves, 2), np.int64),
     )
-    leaves = aligned_zeros((n_words * WORD,), np.uint16)
-    return Shard(sets, first_word, end_word, leaves, aligned_zeros((max_leaves,), np.float64))
 
 
 def _join(samples: list[Sample], n_outputs: int) -> Targets:

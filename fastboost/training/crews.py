@@ -1,21 +1,18 @@
 """One round's trees, which crews of threads grow side by side."""
 
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from fastboost.jit import Board, Pinned, aligned_zeros, kernel, parallel
+from fastboost.jit import Board, Pinned, aligned_zeros, atomics, kernel, parallel
 from fastboost.kernels.sampling import FEATURE_STREAM, derive
-from fastboost.kernels.splits import MAX_CUTS
 from fastboost.records import GROWING_NODE, Array, Ints, TreeLimits
 from fastboost.rows.shards import CrewRows
 from fastboost.rows.threads import ThreadRows
-from fastboost.training.grower import SPARE_SLOTS, Growth, Scanner, grow
+from fastboost.training.grower import CANDIDATE, SPARE_SLOTS, Growth, Scanner, grow
 
 HISTOGRAM_BYTES = 2**30  # beyond this, open leaves give their histograms up
 _CELLS_PER_CALL = 2**28  # then return to Python, which must be able to take Ctrl-C
-_FEATURE_COST = 30  # of starting on a feature, in bins
 
 
 class Crew(NamedTuple):
@@ -23,6 +20,7 @@ class Crew(NamedTuple):
     growth: Growth
     trees: Array  # [output, node], shared
     n_nodes: Ints  # [output], shared
+    claims: Ints  # [output], shared: how many rounds' trees have been taken on
 
 
 class Crews:
@@ -30,8 +28,9 @@ class Crews:
         self._board, self._seed = rows.team.board, seed
         self._trees = np.empty((rows.n_outputs, 2 * limits.max_leaves - 1), GROWING_NODE)
         self._n_nodes = np.empty(rows.n_outputs, np.int64)
+        claims = np.zeros(rows.n_outputs, np.int64)
         self._crews = Pinned(
-            Crew(crew_rows, _make_growth(rows, first_bin, limits), self._trees, self._n_nodes)
+            Crew(crew_rows, _make_growth(rows, first_bin, limits), self._trees, self._n_nodes, claims)
             for crew_rows in rows.crews
         )
         n_cells = rows.n_train * (len(first_bin) - 1)
@@ -48,16 +47,13 @@ class Crews:
 
 
 def _make_growth(rows: ThreadRows, first_bin: Ints, limits: TreeLimits) -> Growth:
-    n_features, n_bins, n_tasks = len(first_bin) - 1, int(first_bin[-1]), rows.plan.n_tasks
+    n_features, n_bins = len(first_bin) - 1, int(first_bin[-1])
     n_slots = SPARE_SLOTS + min(limits.max_leaves, HISTOGRAM_BYTES // (16 * n_bins * len(rows.crews)))
     histograms = aligned_zeros((n_slots, 2, n_bins), np.int64)
     allowed = np.ones((2, n_features), np.bool_)
-    feature_scores = aligned_zeros((2, n_features), np.float64)
-    costs = first_bin + _FEATURE_COST * np.arange(n_features + 1)
-    first_features = costs.searchsorted(np.arange(n_tasks + 1) * costs[-1] // n_tasks).tolist()
     scanners = Pinned(
-        Scanner(histograms, first_bin, first, end, allowed, feature_scores, np.empty(MAX_CUTS))
-        for first, end in pairwise(first_features)
+        Scanner(histograms, first_bin, allowed, features, aligned_zeros((2,), CANDIDATE))
+        for features in rows.features_by_task
     )
     return Growth(
         tree=aligned_zeros((2 * limits.max_leaves - 1,), GROWING_NODE),
@@ -71,13 +67,15 @@ def _make_growth(rows: ThreadRows, first_bin: Ints, limits: TreeLimits) -> Growt
 
 @kernel
 def _grow_trees(board: Board, crews: Pinned[Crew], seed: int, round_: int, first: int, end: int) -> None:
-    _take_turns(board, len(crews), crews, derive(derive(seed, FEATURE_STREAM), round_), first, end)
+    _take_turns(board, len(crews), crews, seed, round_, first, end)
 
 
 @parallel
-def _take_turns(task: int, crews: Pinned[Crew], seed: int, first: int, end: int) -> None:
-    rows, growth, trees, n_nodes = crews[task]
-    for output in range(first + task, end, len(crews)):
-        n_nodes[output] = grow(rows, growth, output, derive(seed, output))
-        for node in range(n_nodes[output]):
-            trees[output, node] = growth.tree[node]
+def _take_turns(task: int, crews: Pinned[Crew], seed: int, round_: int, first: int, end: int) -> None:
+    rows, growth, trees, n_nodes, claims = crews[task]
+    round_seed = derive(derive(seed, FEATURE_STREAM), round_)
+    for output in range(first, end):
+        if atomics.raise_to(claims, output, round_ + 1) <= round_:
+            n_nodes[output] = grow(rows, growth, output, derive(round_seed, output))
+            for node in range(n_nodes[output]):
+                trees[output, node] = growth.tree[node]

@@ -12,12 +12,18 @@ from fastboost.jit import Board, Pinned, inner, parallel
 from fastboost.kernels import splits
 from fastboost.kernels.histogram import add_scaled
 from fastboost.kernels.sampling import derive, sample_features
-from fastboost.kernels.splits import TIE, Objective
+from fastboost.kernels.splits import TIE, Objective, Sums
 from fastboost.records import MISSING_BIN, Array, Bools, FixedPoint, Floats, Ints, TreeLimits
 from fastboost.rows.seam import TreeRows
 
 NO_SLOT = -1
+UNDECIDED = -1  # a node without missing values sends later ones the way of most of its rows
 SPARE_SLOTS = 2  # kept free, for the children of a node that had to give its histogram up
+
+
+CANDIDATE = np.dtype(
+    [(name, np.int64) for name in ("rank", "feature", "cut", "missing_left", "gradient", "packed")]
+)
 
 
 class Scanner(NamedTuple):
@@ -25,11 +31,9 @@ class Scanner(NamedTuple):
 
     histograms: Ints  # [slot, 2, bin], shared
     first_bin: Ints  # [feature + 1], shared
-    first_feature: int
-    end_feature: int
     allowed: Bools  # [sibling, feature], shared
-    feature_scores: Floats  # [sibling, feature], shared
-    cut_scores: Floats  # [MAX_CUTS]
+    features: Ints  # its own, ascending
+    found: Array  # [sibling] of CANDIDATE
 
 
 class Growth(NamedTuple):
@@ -52,7 +56,9 @@ def grow(rows: TreeRows, growth: Growth, output: int, seed: int) -> int:
 
     root = _take_first_slot(growth.free_slots)
     rows.fill_histogram(np.int64(0), histograms[root])
-    _plant(growth, histograms[root], objective)
+    last_bin = growth.scanners[0].first_bin[1] - 1  # of the first feature: it sums every row
+    _make_leaf(tree[0], (histograms[root, 0, last_bin], histograms[root, 1, last_bin]), objective)
+    tree[0].depth = growth.priorities[0] = 0
     n_nodes, siblings, slots, subtract = 1, (0, 0), (root, NO_SLOT), False
 
     while n_nodes < 2 * growth.limits.max_leaves - 1:
@@ -63,13 +69,12 @@ def grow(rows: TreeRows, growth: Growth, output: int, seed: int) -> int:
             break
         siblings = _branch(growth, node, n_nodes, objective)
         n_nodes += 2
-        rows.split(tree, node, siblings[0])
 
         subtract = tree[node].slot != NO_SLOT  # the larger child is then the parent's remainder
         slots = _slots_for_children(growth, node, siblings[1], n_nodes)
-        if slots[0] != NO_SLOT:
-            for k in range(1 if subtract else 2):
-                rows.fill_histogram(siblings[k], histograms[slots[k]])
+        rows.split(tree, node, siblings[0], slots[0] != NO_SLOT, histograms[slots[0]])
+        if slots[1] != NO_SLOT and not subtract:
+            rows.fill_histogram(siblings[1], histograms[slots[1]])
 
     _set_values(tree[:n_nodes], objective, units, growth.limits.learning_rate)
     rows.add_leaves(tree[:n_nodes])
@@ -77,16 +82,9 @@ def grow(rows: TreeRows, growth: Growth, output: int, seed: int) -> int:
 
 
 @inner
-def _plant(growth: Growth, histogram: Ints, objective: Objective) -> None:
-    last_bin = growth.scanners[0].first_bin[1] - 1  # of the first feature: it sums every row
-    _make_leaf(growth.tree[0], histogram[0, last_bin], histogram[1, last_bin], objective)
-    growth.tree[0].depth = growth.priorities[0] = 0
-
-
-@inner
-def _make_leaf(node: Any, gradient: int, packed: int, objective: Objective) -> None:
-    node.sums[0], node.sums[1], node.n_rows = gradient, packed, splits.row_count(packed, objective)
-    node.left, node.slot, node.gain = 0, NO_SLOT, 0.0
+def _make_leaf(node: Any, sums: Sums, objective: Objective) -> None:
+    node.gradient, node.packed = sums
+    node.n_rows, node.left, node.slot, node.gain = splits.row_count(sums, objective), 0, NO_SLOT, 0.0
 
 
 @inner
@@ -106,9 +104,9 @@ def _first_best(values: Floats) -> int:
 def _branch(growth: Growth, node: int, left: int, objective: Objective) -> tuple[int, int]:
     """Give a node its children, and return them, the one with fewer rows first."""
     tree, parent = growth.tree, growth.tree[node]
-    gradient, packed = parent.left_sums[0], parent.left_sums[1]
-    _make_leaf(tree[left], gradient, packed, objective)
-    _make_leaf(tree[left + 1], parent.sums[0] - gradient, parent.sums[1] - packed, objective)
+    gradient, packed = parent.left_gradient, parent.left_packed
+    _make_leaf(tree[left], (gradient, packed), objective)
+    _make_leaf(tree[left + 1], (parent.gradient - gradient, parent.packed - packed), objective)
     tree[left].depth = tree[left + 1].depth = parent.depth + 1
     parent.left = left
     growth.priorities[node] = growth.priorities[left] = growth.priorities[left + 1] = 0.0
@@ -152,7 +150,7 @@ def _open(
     for k in range(2):
         node = growth.tree[siblings[k]]
         if wanted[k]:
-            _choose_split(search, k, search.histograms[slots[k]], node, objective)
+            _choose_split(scanners, k, node, objective)
             growth.priorities[siblings[k]] = node.gain
         if wanted[k] and node.gain > 0 and growth.free_slots[0] >= SPARE_SLOTS:
             node.slot = slots[k]
@@ -169,39 +167,41 @@ def _score_features(
     subtract: bool,
     objective: Objective,
 ) -> None:
-    histograms, first_bin, first, end, allowed, feature_scores, cut_scores = scanners[task]
-    for feature in range(first, end):
+    histograms, first_bin, allowed, features, found = scanners[task]
+    found[0].rank = found[1].rank = 0
+    for feature in features:
         start, stop = first_bin[feature], first_bin[feature + 1]
         if subtract:
             add_scaled(histograms[slots[1]], histograms[slots[0]], np.int64(-1), start, stop)
         for k in range(2):
-            score, sums = 0.0, histograms[slots[k]]
             if wanted[k] and allowed[k, feature]:
+                sums, best = histograms[slots[k]], found[k]
                 gradients, packed = sums[0, start:stop], sums[1, start:stop]
-                score = splits.score_cuts(gradients, packed, objective, cut_scores)
-            feature_scores[k, feature] = score
+                rank, cut, missing_left = splits.best_cut(gradients, packed, objective)
+                if rank > best.rank:
+                    best.rank, best.feature, best.cut = rank, feature, cut
+                    left = splits.left_sums(gradients, packed, cut, missing_left)
+                    best.gradient, best.packed = left
+                    best.missing_left = missing_left if packed[MISSING_BIN] else UNDECIDED
 
 
 @inner
-def _choose_split(search: Scanner, k: int, histogram: Ints, node: Any, objective: Objective) -> None:
-    feature = _first_best(search.feature_scores[k])
-    if feature < 0:
+def _choose_split(scanners: Pinned[Scanner], k: int, node: Any, objective: Objective) -> None:
+    best = scanners[0].found[k]
+    for task in range(1, len(scanners)):
+        other = scanners[task].found[k]
+        if other.rank > best.rank or (other.rank == best.rank and other.feature < best.feature):
+            best = other
+    if best.rank == 0:
         return
-    score = search.feature_scores[k, feature]
-    own_score, own_curvature = splits.leaf_score(node.sums[0], node.sums[1], objective)
-    gain = score - own_score / own_curvature
-    if gain <= TIE * score:
-        return
-
-    start, stop = search.first_bin[feature], search.first_bin[feature + 1]
-    gradients, packed = histogram[0, start:stop], histogram[1, start:stop]
-    splits.score_cuts(gradients, packed, objective, search.cut_scores)
-    cut, missing_left = splits.first_cut(packed, search.cut_scores, score * (1 - TIE))
-    node.left_sums[0] = gradients[cut] - (0 if missing_left else gradients[MISSING_BIN])
-    node.left_sums[1] = packed[cut] - (0 if missing_left else packed[MISSING_BIN])
-    if not packed[MISSING_BIN]:  # nothing to learn from: follow most of the rows
-        missing_left = 2 * splits.row_count(packed[cut], objective) > node.n_rows
-    node.feature, node.cut, node.missing_left, node.gain = feature, cut, missing_left, gain
+    left, total = (best.gradient, best.packed), (node.gradient, node.packed)
+    score = splits.split_score(left, total, objective)
+    gain = score - splits.leaf_score(total, objective)
+    if gain > TIE * score:
+        node.feature, node.cut, node.gain = best.feature, best.cut, gain
+        node.left_gradient, node.left_packed = left
+        most_go_left = 2 * splits.row_count(left, objective) > node.n_rows
+        node.missing_left = most_go_left if best.missing_left == UNDECIDED else best.missing_left
 
 
 @inner
@@ -210,7 +210,7 @@ def _set_values(tree: Array, objective: Objective, units: FixedPoint, rate: floa
     step_unit = units.hessian_scale / units.gradient_scale
     for number in range(len(tree)):
         node = tree[number]
-        node.value = rate * step_unit * splits.newton_step(node.sums[0], node.sums[1], objective)
+        node.value = rate * step_unit * splits.newton_step((node.gradient, node.packed), objective)
         node.gain *= step_unit / units.gradient_scale
 
 

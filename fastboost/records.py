@@ -1,6 +1,6 @@
 """The records that kernels take. Shapes are given as [axis, axis]."""
 
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,14 +13,24 @@ Ints = NDArray[np.int64]
 Masks = NDArray[np.uint64]
 Array = NDArray[Any]
 
+MAX_ROWS = 2**31 - 2
+MAX_FEATURES = 2**26
+MAX_CLASSES = 2**16 - 1
+MAX_LEAVES = 2**16
+MAX_BINS = 255
+MAX_TARGET = 1e100
+
 WORD = 64  # rows to a mask
-MISSING_BIN = 0  # real values take bins 1 to 255
+MISSING_BIN = 0  # real values take the bins after it
+MAX_SPLIT_LEVELS = 32  # on the left of one categorical split in gradient boosting
 
 NODE = np.dtype(
     [
         ("left", np.int32),  # the left child, with the right one after it; 0 in a leaf
         ("feature", np.int32),
         ("threshold", np.float64),  # values up to and including it go left
+        ("first_word", np.int64),  # a categorical split has a set of levels that go left instead
+        ("n_words", np.int32),
         ("missing_left", np.bool_),
         ("gain", np.float64),  # what the split adds to its feature's importance
         ("n_rows", np.int64),
@@ -31,8 +41,9 @@ NODE = np.dtype(
 GROWING_NODE = np.dtype(
     [
         ("left", np.int32),
-        ("feature", np.int32),  # with the next three, the best split, made or not
-        ("cut", np.int32),  # real bins up to and including it go left
+        ("feature", np.int32),  # with the next four, the best split, made or not
+        ("cut", np.int32),  # real bins up to it go left; or, for categories, how many `levels`
+        ("levels", np.uint16, MAX_SPLIT_LEVELS),  # the real bins that go left
         ("missing_left", np.bool_),
         ("gain", np.float64),
         ("n_rows", np.int64),
@@ -48,15 +59,27 @@ GROWING_NODE = np.dtype(
 )
 
 
-class RowSource(Protocol):
-    """A table that hands its rows to kernels in blocks."""
+class Source(NamedTuple):
+    """Where a table's values lie. Either the first four fields are empty, or the last three."""
 
-    @property
-    def n_rows(self) -> int: ...
+    addresses: Ints  # [feature]: of its first value
+    strides: Ints  # [feature], in bytes
+    types: Ints  # [feature]: a position in NUMBER_TYPES
+    rows: Ints  # which rows of the columns the table has; empty for all
+    first_entry: Ints  # [row + 1]: a sparse table's rows
+    entry_features: NDArray[np.int32]
+    entry_values: Floats
 
-    def spans(self, max_rows: int) -> list[slice]: ...
 
-    def block(self, span: slice) -> Array: ...
+NUMBER_TYPES = tuple(map(np.dtype, ("f8", "f4", "i8", "i4", "i2", "i1", "u8", "u4", "u2", "u1")))
+
+
+class Columns(NamedTuple):
+    """Some features' values, end to end. In a sparse column, row `n_rows` stands for all zeros."""
+
+    first: Ints  # [feature + 1]
+    values: Floats
+    rows: Ints
 
 
 class Trees(NamedTuple):
@@ -66,6 +89,7 @@ class Trees(NamedTuple):
     values: Floats  # [node, output]
     roots: Ints  # [tree + 1]
     first_output: Ints  # [tree]
+    level_sets: Masks  # bit i of a set stands for level i
 
 
 class FixedPoint(NamedTuple):
@@ -84,10 +108,37 @@ class TreeLimits(NamedTuple):
     max_leaves: int
     max_depth: int
     min_rows: int
-    features_per_node: int
+    min_level_rows: int  # a level with fewer rows in a node stays with the rest
+    level_l2: float  # added to l2 when levels are ordered and their splits are judged
+    feature_share: float  # of the features, that each node may choose from
     l2: float
     max_step: float  # the bound on a leaf's Newton step, before the learning rate
     learning_rate: float
+
+
+class Binning(NamedTuple):
+    """A categorical feature's level i is in bin i + 1, and its last bin holds its rare levels."""
+
+    edges: Floats  # [feature, 256]: bin b + 1 ends at edges[b]; padded with +inf
+    first_bin: Ints  # [feature + 1]: where its bins, the missing one first, lie in a histogram
+    is_categorical: Bools  # [feature]
+
+
+BYTES, SHORTS, ENTRIES = range(3)  # how a feature's bins are stored
+
+
+class Binned(NamedTuple):
+    """Bins stored feature by feature, for partitions. Rows are padded to whole words."""
+
+    storage: Ints  # [feature]
+    place: Ints  # [feature]: its index in that storage
+    is_categorical: Bools  # [feature]
+    bytes: Bytes  # [place, row]
+    shorts: NDArray[np.uint16]  # [place, row], for categories with many levels
+    first_entry: Ints  # [place + 1], for sparse features: their rows outside the zero bin
+    entry_rows: Indices
+    entry_bins: Bytes
+    zero_bin: Ints  # [place]
 
 
 class Panels(NamedTuple):
@@ -106,6 +157,15 @@ class Panels(NamedTuple):
     first_bin: Ints  # [feature + 1], into a histogram
 
 
+class Lists(NamedTuple):
+    """Bins listed row by row, for the histograms of sparse features and of wide categories."""
+
+    features: Ints
+    unlisted_bin: Ints  # [feature of the lists]: where its other rows are
+    first_entry: Ints  # [row + 1]
+    bins: Indices  # [entry]: a place in a histogram
+
+
 class RowSets(NamedTuple):
     """The rows of one shard in each node of a tree, as runs of (word, mask) with no empty mask.
 
@@ -121,13 +181,18 @@ class Presorted(NamedTuple):
     """Rows grouped by class, each feature's order over them, and that order cut into buckets.
 
     Buckets end between distinct values. Missing values come last, in bucket `n_buckets[feature]`.
+    A categorical feature has a bucket for each level, the last for rare ones, and no order.
     """
 
-    order: Indices  # [feature, rank]: a row, with CUT_FOLLOWS
-    buckets: NDArray[np.uint16]  # [feature, row]
+    first_rank: Ints  # [feature + 1], into order
+    order: Indices  # a row, with CUT_FOLLOWS; in a sparse feature, row `n_rows` is all its zeros
+    first_bucket: Ints  # [feature + 1], into the next two
+    starts: Indices  # a bucket's first rank
+    inside: Indices  # its rows up to the last cut inside it; 0 if it has none
     n_buckets: Ints  # [feature]
-    starts: Indices  # [feature, bucket]: its first rank
-    inside: Indices  # [feature, bucket]: its rows up to the last cut inside it; 0 if it has none
+    has_missing: Bools  # [feature]
+    is_categorical: Bools  # [feature]
+    buckets: NDArray[np.uint16]  # [feature, row]; empty for a sparse table
     first_row: Ints  # [class + 1]
     labels: NDArray[np.uint16]  # [row]
 

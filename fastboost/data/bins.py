@@ -1,104 +1,80 @@
-"""Choose each feature's bins, and replace values by them."""
+"""Choose each feature's bins."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from fastboost.data.table import Table, threshold_between
-from fastboost.jit import aligned_zeros, map_threads
-from fastboost.kernels.binning import bin_block, choose_bins, widen_range
-from fastboost.records import WORD, Array, Bytes, Floats, Ints
+from fastboost.data.levels import count_common, level_numbers
+from fastboost.data.sorting import batches, sorted_columns, threshold_between
+from fastboost.data.table import SparseTable, Table
+from fastboost.jit import map_threads, spans
+from fastboost.kernels.binning import TILE_ROWS, choose_cuts
+from fastboost.kernels.reading import widen_ranges
+from fastboost.records import MAX_BINS, Binning, Floats, Ints
 
-MAX_BINS = 255
 SAMPLE_ROWS = 2**16
-_FEATURES_AT_ONCE = 16  # of float32, a cache line
+WIDE_FEATURES = 4096  # past this, bins are thinned
+CELLS_PER_SPAN = 2**20
 
 
-class Binning(NamedTuple):
-    edges: Floats  # [feature, 256]: bin b + 1 ends at edges[b]; padded with +inf
-    first_bin: Ints  # [feature + 1]: where its bins, the missing one first, lie in a histogram
+class BinLimits(NamedTuple):
+    max_bins: int
+    thin: bool  # whether a feature with few nonzeros gets few bins
+    min_level_rows: int
 
 
-def fit_bins(table: Table, weights: Floats | None, max_bins: int, n_threads: int) -> Binning:
+def fit_bins(table: Table, weights: Floats | None, limits: BinLimits, n_threads: int) -> Binning:
     """Give each distinct value a bin where they fit, and otherwise cut at weighted quantiles."""
-    extremes = np.empty((table.n_features, 0), table.dtype)
+    edges = _fit_edges(table, weights, limits, n_threads)
+    n_cuts = np.count_nonzero(edges < np.inf, axis=1)
+    for feature in np.flatnonzero(table.is_categorical).tolist():
+        n_cuts[feature] = count_common(level_numbers(table, feature), limits.min_level_rows)
+        levels = np.arange(MAX_BINS + 1)
+        edges[feature] = np.where(levels < n_cuts[feature], levels, np.inf)
+    return Binning(edges, np.append(0, np.cumsum(n_cuts + 2)), table.is_categorical)
+
+
+def _fit_edges(table: Table, weights: Floats | None, limits: BinLimits, n_threads: int) -> Floats:
+    extremes = np.empty((table.n_features, 0))
     if table.n_rows > SAMPLE_ROWS:
         # A flag that is set in one row of a million still gets its own bin.
         extremes = _extremes(table, n_threads)
         rows = _spread_sample(table.n_rows)
         table, weights = table.take(rows), None if weights is None else weights[rows]
+    row_weights = np.ones(table.n_rows) if weights is None else weights
+    edges = np.empty((table.n_features, MAX_BINS + 1))
 
-    around = np.full((2, table.n_features, MAX_BINS + 1), np.inf)  # the values beside each cut
-    n_cuts = np.empty(table.n_features, np.int64)
+    def fit_batch(batch: tuple[int, int]) -> None:
+        own, work = slice(*batch), np.empty((2, table.n_rows + 2))
+        around = np.full((batch[1] - batch[0], 2, MAX_BINS + 1), np.inf)
+        choose_cuts(
+            sorted_columns(table, *batch), row_weights, extremes[own], limits[:2], work, around
+        )
+        edges[own] = threshold_between(around[:, 0], around[:, 1])
 
-    def fit_features(first: int) -> None:
-        features = slice(first, first + _FEATURES_AT_ONCE)
-        ends = np.empty(MAX_BINS, np.int64)
-        for feature, column in enumerate(table.columns(features), first):
-            values, value_weights = _sort_present(column, weights, extremes[feature])
-            count = n_cuts[feature] = choose_bins(values, value_weights, max_bins, ends)
-            around[:, feature, :count] = values[ends[:count]], values[ends[:count] + 1]
-
-    map_threads(fit_features, range(0, table.n_features, _FEATURES_AT_ONCE), n_threads)
-    return Binning(threshold_between(*around), np.append(0, np.cumsum(n_cuts + 2)))
-
-
-def apply_bins(tables: Sequence[Table], binning: Binning, n_threads: int) -> Bytes:
-    """Bin tables one after another, as [feature, row], with rows padded to whole words."""
-    n_words = -(-sum(table.n_rows for table in tables) // WORD)
-    bins = aligned_zeros((len(binning.edges), n_words * WORD), np.uint8)
-    first_row = 0
-    for table in tables:
-        _bin_table(table, binning, first_row, bins, n_threads)
-        first_row += table.n_rows
-    return bins
-
-
-def _bin_table(table: Table, binning: Binning, first_row: int, bins: Bytes, n_threads: int) -> None:
-    # Rounded down, an edge parts the values of the narrower type exactly as it did before.
-    with np.errstate(over="ignore"):
-        edges = binning.edges.astype(table.dtype)
-        edges = np.where(edges > binning.edges, np.nextafter(edges, -np.inf), edges)
-
-    def bin_span(span: slice) -> None:
-        bin_block(table.block(span), edges, binning.first_bin, first_row + span.start, bins)
-
-    map_threads(bin_span, table.spans(), n_threads)
+    map_threads(fit_batch, batches(table), n_threads)
+    return edges
 
 
 def _spread_sample(n_rows: int) -> Ints:
     """One row from each of SAMPLE_ROWS equal stretches, jittered against periodic tables."""
     bounds = np.arange(SAMPLE_ROWS + 1) * n_rows // SAMPLE_ROWS
-    return bounds[:-1] + np.random.RandomState(0).randint(2**31 - 1, size=SAMPLE_ROWS) % np.diff(
-        bounds
-    )
+    jitter = np.random.RandomState(0).randint(2**31 - 1, size=SAMPLE_ROWS)
+    return bounds[:-1] + jitter % np.diff(bounds)
 
 
-def _extremes(table: Table, n_threads: int) -> Array:
-    """[feature, (lowest, highest)], or NaN where a feature has no value."""
+def _extremes(table: Table, n_threads: int) -> Floats:
+    """[feature, (lowest, highest)]; (inf, -inf) for a feature with no value."""
+    if isinstance(table, SparseTable):
+        first, values, _ = table.columns(0, table.n_features)
+        lowest = np.fmin(np.fmin.reduceat(values, first[:-1]), np.inf)
+        return np.column_stack([lowest, np.fmax(np.fmax.reduceat(values, first[:-1]), -np.inf)])
 
-    def of_span(span: slice) -> tuple[Array, Array]:
-        lowest = np.full(table.n_features, np.inf, table.dtype)
-        highest = -lowest
-        widen_range(table.block(span), lowest, highest)
-        return lowest, highest
+    def of_span(span: tuple[int, int]) -> Floats:
+        ranges = np.full((table.n_features, 2), [np.inf, -np.inf])
+        widen_ranges(table.source, span, np.empty(TILE_ROWS), ranges)
+        return ranges
 
-    ranges = np.array(map_threads(of_span, table.spans(), n_threads))
-    lowest, highest = ranges[:, 0].min(axis=0), ranges[:, 1].max(axis=0)
-    return np.where(lowest <= highest, [lowest, highest], np.nan).T
-
-
-def _sort_present(column: Array, weights: Floats | None, extremes: Array) -> tuple[Array, Floats]:
-    """The values that are not NaN, sorted between their weightless extremes, and their weights."""
-    if weights is None:
-        column.sort()
-        column = column[: np.searchsorted(column, np.nan)]
-        weights = np.ones(len(column))
-    else:
-        present = np.flatnonzero(column == column)
-        order = present[np.argsort(column[present])]
-        column, weights = column[order], weights[order]
-    if len(extremes) == 0 or np.isnan(extremes[0]):
-        return column, weights
-    return np.concatenate([extremes[:1], column, extremes[1:]]), np.concatenate([[0], weights, [0]])
+    step = max(8 * CELLS_PER_SPAN // table.n_features, 4 * TILE_ROWS)
+    ranges = np.array(map_threads(of_span, spans(table.n_rows, step), n_threads))
+    return np.column_stack([ranges[..., 0].min(axis=0), ranges[..., 1].max(axis=0)])

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fastboost.jit import aligned_zeros, map_threads
-from fastboost.kernels.binning import extend_bundle, transpose_into
-from fastboost.records import Bytes, Ints, Panels
+from fastboost.kernels.panels import extend_bundle, transpose_into
+from fastboost.records import BYTES, Binned, Bytes, Ints, Panels
 
 _ROWS_AT_ONCE = 2**15
 
@@ -19,12 +19,13 @@ class Column(NamedTuple):
     bin_of_code: Bytes  # [code, feature]
 
 
-def bundle_features(bins: Bytes, n_rows: int, first_bin: Ints, max_codes: int) -> list[Column]:
+def bundle_features(binned: Binned, n_rows: int, first_bin: Ints, max_codes: int) -> list[Column]:
     """Merge neighbouring features with few bins, such as one-hot columns and small counts."""
     columns: list[Column] = []
     open_bundle = None
-    for feature, n_bins in enumerate(np.diff(first_bin).tolist()):
-        column = Column([feature], bins[feature, :n_rows], _own_bins(n_bins))
+    for place, feature in enumerate(np.flatnonzero(binned.storage == BYTES).tolist()):
+        n_bins = int(first_bin[feature + 1] - first_bin[feature])
+        column = Column([feature], binned.bytes[place, :n_rows], _own_bins(n_bins))
         if 2 * n_bins > max_codes:
             columns.append(column)
         elif open_bundle is not None and (both := _merge(columns[open_bundle], column, max_codes)):
@@ -52,19 +53,19 @@ def _merge(bundle: Column, single: Column, max_codes: int) -> Column | None:
 
 def build_panels(columns: list[Column], first_bin: Ints, n_panels: int, n_threads: int) -> Panels:
     """Deal the columns, in order, into panels of nearly equal width."""
-    n_rows = len(columns[0].codes)
-    first_column = np.arange(n_panels + 1) * len(columns) // n_panels
+    n_rows = len(columns[0].codes) if columns else 0
+    first_column = np.arange(n_panels + 1) * len(columns) // max(n_panels, 1)
     first_member = np.cumsum([0, *(len(column.features) for column in columns)])
     bin_of_code = np.zeros((256, first_member[-1]), np.uint8)
     for column, first in zip(columns, first_member, strict=False):
         n_codes, n_members = column.bin_of_code.shape
         bin_of_code[:n_codes, first : first + n_members] = column.bin_of_code
     panels = Panels(
-        codes=aligned_zeros((n_panels, n_rows * np.diff(first_column).max()), np.uint8),
+        codes=aligned_zeros((n_panels, n_rows * np.diff(first_column).max(initial=0)), np.uint8),
         first_column=first_column,
-        n_codes=np.array([len(column.bin_of_code) for column in columns]),
+        n_codes=np.array([len(column.bin_of_code) for column in columns], np.int64),
         first_member=first_member,
-        members=np.concatenate([column.features for column in columns]),
+        members=np.array([feature for column in columns for feature in column.features], np.int64),
         bin_of_code=bin_of_code,
         first_bin=first_bin,
     )
@@ -72,7 +73,9 @@ def build_panels(columns: list[Column], first_bin: Ints, n_panels: int, n_thread
     def fill(piece: tuple[int, int]) -> None:
         panel, start = piece
         own = columns[first_column[panel] : first_column[panel + 1]]
-        by_column = np.array([column.codes[start : start + _ROWS_AT_ONCE] for column in own])
+        by_column = np.array(
+            [column.codes[start : start + _ROWS_AT_ONCE] for column in own], np.uint8, ndmin=2
+        )
         transpose_into(by_column, panels.codes[panel, start * len(own) :])
 
     starts = range(0, n_rows, _ROWS_AT_ONCE)

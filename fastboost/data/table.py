@@ -1,64 +1,143 @@
-"""A validated table, read in pieces so that it is never copied whole."""
+"""Validated tables of numbers, which kernels read in place. Categories are level numbers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
+from scipy import sparse
 
-from fastboost.records import WORD, Array, Ints
+from fastboost.kernels.reading import read_cells, read_columns
+from fastboost.records import NUMBER_TYPES, Array, Bools, Columns, Floats, Ints, Source
 
-_BLOCK_CELLS = 2**18
+_NO_INTS = np.empty(0, np.int64)
+_NO_ENTRIES = _NO_INTS, np.empty(0, np.int32), np.empty(0)
+_TYPE_NUMBERS = {dtype: k for k, dtype in enumerate(NUMBER_TYPES)}
 
 
-@dataclass(frozen=True)
-class Table:
-    """Some rows of a numeric array of any type and layout."""
+@dataclass(frozen=True, eq=False)
+class DenseTable:
+    arrays: list[Array]  # keeps the memory alive
+    source: Source
+    n_rows: int
+    is_categorical: Bools
 
-    values: Array
-    rows: Ints | None = None  # None means all, in order
+    @classmethod
+    def of_matrix(cls, matrix: Array) -> Self:
+        matrix, (n_rows, n_features) = _readable(matrix), matrix.shape
+        addresses = _address(matrix) + matrix.strides[1] * np.arange(n_features)
+        strides = np.full(n_features, matrix.strides[0])
+        types = np.full(n_features, _TYPE_NUMBERS[matrix.dtype])
+        source = Source(addresses, strides, types, _NO_INTS, *_NO_ENTRIES)
+        return cls([matrix], source, n_rows, np.zeros(n_features, np.bool_))
 
-    @property
-    def n_rows(self) -> int:
-        return len(self.values if self.rows is None else self.rows)
+    @classmethod
+    def of_columns(cls, columns: list[Array], is_categorical: Bools) -> Self:
+        columns = [_readable(column) for column in columns]
+        (n_rows,) = {len(column) for column in columns}
+        layouts = [(_address(c), c.strides[0], _TYPE_NUMBERS[c.dtype]) for c in columns]
+        source = Source(*np.array(layouts).T.copy(), _NO_INTS, *_NO_ENTRIES)  # type: ignore[call-arg]
+        return cls(columns, source, n_rows, is_categorical)
 
     @property
     def n_features(self) -> int:
-        return self.values.shape[1]
+        return len(self.is_categorical)
 
     @property
-    def dtype(self) -> type[np.floating]:
-        """The narrower float that holds the values; kernels are compiled for these two only."""
-        return np.float32 if np.can_cast(self.values.dtype, np.float32) else np.float64
+    def n_entries(self) -> Ints:
+        """For each feature, the length of its part of `columns`."""
+        return np.full(self.n_features, self.n_rows)
 
-    def take(self, rows: Ints) -> "Table":
-        return Table(self.values, rows if self.rows is None else self.rows[rows])
+    def take(self, rows: Ints) -> Self:
+        """A view of these rows, of which there must be some."""
+        absolute = self.source.rows[rows] if len(self.source.rows) else rows.astype(np.int64)
+        return replace(self, source=self.source._replace(rows=absolute), n_rows=len(rows))
 
-    def spans(self, max_rows: int = 2**62) -> list[slice]:
-        """Cut the rows into pieces that fit in cache, whatever the number of threads."""
-        step = max(min(_BLOCK_CELLS // self.n_features, max_rows) // WORD, 1) * WORD
-        return [slice(at, min(at + step, self.n_rows)) for at in range(0, self.n_rows, step)]
+    def columns(self, first: int, end: int) -> Columns:
+        """A copy of these features. Its `rows` is empty: each feature has all, in order."""
+        values = np.empty((end - first, self.n_rows))
+        read_columns(self.source, first, values)
+        return Columns(np.arange(end - first + 1) * self.n_rows, values.reshape(-1), _NO_INTS)
 
-    def block(self, span: slice) -> Array:
-        """These rows, as a read-only C-ordered array of `dtype`."""
-        values = self.values[span if self.rows is None else self.rows[span]]
-        block = np.require(values, self.dtype, ["C", "A"]).view()
-        block.flags.writeable = False
-        return block
-
-    def columns(self, features: slice) -> Array:
-        """A copy of these columns, as [feature, row]."""
-        values = self.values[slice(None) if self.rows is None else self.rows, features]
-        return np.array(values.T, self.dtype, order="C")
-
-    def cells(self, rows: Array, features: Array) -> Array:
-        return self.values[rows if self.rows is None else self.rows[rows], features].astype(self.dtype)
+    def values_at(self, rows: Ints, features: Ints) -> Floats:
+        values = np.empty(rows.shape)
+        read_cells(self.source, rows.ravel(), features.ravel(), values.reshape(-1))
+        return values
 
 
-def threshold_between(below: Array, above: Array) -> Array:
-    """A float64 t with `below <= t < above`: midway, or next to an infinity."""
-    below, above = np.asarray(below, np.float64), np.asarray(above, np.float64)
-    middle = np.where(above == np.inf, np.finfo(np.float64).max, below / 2 + _finite(above) / 2)
-    return np.where((below <= middle) & (middle < above), middle, below)
+@dataclass(frozen=True, eq=False)
+class SparseTable:
+    matrix: Any  # a CSR array of float64 with no duplicate and no stored zero
+
+    @property
+    def n_rows(self) -> int:
+        return self.matrix.shape[0]
+
+    @property
+    def n_features(self) -> int:
+        return self.matrix.shape[1]
+
+    @cached_property
+    def is_categorical(self) -> Bools:
+        return np.zeros(self.n_features, np.bool_)
+
+    @cached_property
+    def source(self) -> Source:
+        types = {"indptr": np.int64, "indices": np.int32, "data": np.float64}
+        entries = [np.require(getattr(self.matrix, name), types[name], "CAW") for name in types]
+        return Source(*[_NO_INTS] * 4, *entries)  # type: ignore[arg-type]
+
+    @cached_property
+    def by_column(self) -> Any:
+        return self.matrix.tocsc()
+
+    @property
+    def n_entries(self) -> Ints:
+        return np.minimum(np.diff(self.by_column.indptr).astype(np.int64) + 1, self.n_rows)
+
+    def take(self, rows: Ints) -> Self:
+        return replace(self, matrix=self.matrix[rows])
+
+    def columns(self, first: int, end: int) -> Columns:
+        bounds = self.by_column.indptr[first : end + 1].astype(np.int64)
+        span, bounds = slice(bounds[0], bounds[-1]), bounds - bounds[0]
+        has_zeros = np.diff(bounds) < self.n_rows
+        values = np.insert(self.by_column.data[span], bounds[1:][has_zeros], 0.0)
+        rows = np.insert(self.by_column.indices[span], bounds[1:][has_zeros], self.n_rows)
+        return Columns(bounds + np.append(0, has_zeros.cumsum()), values, rows.astype(np.int64))
+
+    def values_at(self, rows: Ints, features: Ints) -> Floats:
+        """Row `n_rows` stands for the zeros."""
+        values, stored = np.zeros(rows.shape), rows < self.n_rows
+        if stored.any():
+            values[stored] = self.matrix[rows[stored], features[stored]]
+        return values
 
 
-def _finite(values: Array) -> Array:
-    return np.minimum(values, np.finfo(np.float64).max)
+Table = DenseTable | SparseTable
+
+
+def stored_like(table: Table, other: Table) -> Table:
+    """The table, made dense or sparse to match the other."""
+    if isinstance(table, SparseTable) and isinstance(other, DenseTable):
+        return DenseTable.of_matrix(table.matrix.toarray())
+    if isinstance(table, DenseTable) and isinstance(other, SparseTable):
+        values = table.columns(0, table.n_features).values
+        return SparseTable(sparse.csr_array(values.reshape(table.n_features, -1).T))
+    return table
+
+
+def _readable(values: Array) -> Array:
+    if values.dtype in _TYPE_NUMBERS:
+        return values
+    if values.dtype.itemsize > 8 or values.dtype.char == "e":
+        return values.astype(np.float64 if values.dtype.itemsize > 8 else np.float32)
+    return (
+        values.view(np.uint8)
+        if values.dtype == np.bool_
+        else values.astype(values.dtype.newbyteorder("="))
+    )
+
+
+def _address(values: Array) -> int:
+    return values.__array_interface__["data"][0]

@@ -1,10 +1,10 @@
 """The one compile and thread policy. Nothing else imports Numba."""
 
-from fastboost.jit.compiler import compiled_methods, inner, kernel
-from fastboost.jit.memory import aligned_zeros
+from fastboost.jit.compiler import compiled_methods, inner, kernel, shared
+from fastboost.jit.memory import aligned_zeros, matrix_at
 from fastboost.jit.pinned import Pinned
-from fastboost.jit.team import Board, Team, parallel
-from fastboost.jit.threads import map_threads, thread_count
+from fastboost.jit.team import Board, Team, is_dismissed, parallel
+from fastboost.jit.threads import map_threads, spans, thread_count
 
 __all__ = [
     "Board",
@@ -13,8 +13,12 @@ __all__ = [
     "aligned_zeros",
     "compiled_methods",
     "inner",
+    "is_dismissed",
     "kernel",
     "map_threads",
+    "matrix_at",
     "parallel",
+    "shared",
+    "spans",
     "thread_count",
 ]

@@ -3,6 +3,9 @@
 Compiled code holds no GIL, never uses fastmath (it drops NaN tests and reorders sums) and
 cannot allocate. Without allocation there is no reference counting, whose atomic updates would
 make threads that share an array contend for it.
+
+Numba drops a branch that tests whether an *argument* is None. Parts that only some tables need
+(categories, sparse features) are passed that way, so that other tables never compile them.
 """
 
 import inspect
@@ -29,10 +32,14 @@ def kernel(function: Function) -> Function:
     return cast(Function, compiled)
 
 
-def inner(function: Function, inline: bool = True) -> Function:
-    """Compile a function that only kernels call. It has no entry point for Python."""
-    compiled = njit(no_cpython_wrapper=True, forceinline=inline, **_OPTIONS)(function)
-    return cast(Function, compiled)
+def inner(function: Function) -> Function:
+    """Compile a function into each kernel that calls it. Python cannot call it."""
+    return cast(Function, njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function))
+
+
+def shared(function: Function) -> Function:
+    """As `inner`, but called and not copied: for code that is large or seldom run."""
+    return cast(Function, njit(no_cpython_wrapper=True, **_OPTIONS)(function))
 
 
 def compiled_methods(record: Record) -> Record:

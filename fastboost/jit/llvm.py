@@ -64,3 +64,15 @@ def vector(builder: Any, *values: Any) -> Any:
 def splat(builder: Any, value: Any, lanes: int) -> Any:
     first = vector(builder, value)
     return builder.shuffle_vector(first, first, ir.VectorType(I32, lanes)(None))
+
+
+def array_at(context: Any, builder: Any, kind: Any, address: Any, shape: list[Any]) -> Any:
+    """A C-ordered Numba array over memory that something else owns."""
+    array = context.make_array(kind)(context, builder)
+    data = builder.inttoptr(address, array.data.type)
+    strides = [I64(context.get_abi_sizeof(data.type.pointee))]
+    for length in shape[:0:-1]:
+        strides.insert(0, builder.mul(strides[0], length))
+    layout = {"shape": shape, "strides": strides, "itemsize": strides[-1]}
+    context.populate_array(array, data=data, meminfo=None, **layout)
+    return array._getvalue()

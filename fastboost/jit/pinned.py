@@ -12,13 +12,13 @@ import numpy as np
 from numba import int64, typeof, types
 from numba.extending import NativeValue, lower_builtin, models, register_model, type_callable, unbox
 
-from fastboost.jit.llvm import I64
+from fastboost.jit.llvm import I64, array_at
 
 Record = TypeVar("Record")
 
 
 class Pinned(Generic[Record]):
-    """Records of one type: tuples of C-ordered arrays, ints, floats, `Pinned`s and such tuples."""
+    """Records of one type: tuples of C-ordered arrays, numbers, None, `Pinned`s and such tuples."""
 
     def __init__(self, records: Iterable[Record]) -> None:
         self._records = list(records)  # keeps the arrays alive
@@ -44,7 +44,7 @@ def _to_words(value: Any) -> Iterator[int]:
         yield from (value.__array_interface__["data"][0], *value.shape)
     elif isinstance(value, Pinned):
         yield value.address
-    else:
+    elif value is not None:
         yield int(np.float64(value).view(np.int64) if isinstance(value, float) else value)
 
 
@@ -53,15 +53,10 @@ def _from_words(context: Any, builder: Any, kind: Any, words: Iterator[Any]) -> 
         fields = [_from_words(context, builder, field, words) for field in kind]
         return context.make_tuple(builder, kind, fields)
     if isinstance(kind, types.Array):
-        array = context.make_array(kind)(context, builder)
-        data = builder.inttoptr(next(words), array.data.type)
-        shape = [next(words) for _ in range(kind.ndim)]
-        strides = [I64(context.get_abi_sizeof(data.type.pointee))]
-        for length in shape[:0:-1]:
-            strides.insert(0, builder.mul(strides[0], length))
-        layout = {"shape": shape, "strides": strides, "itemsize": strides[-1]}
-        context.populate_array(array, data=data, meminfo=None, **layout)
-        return array._getvalue()
+        address = next(words)
+        return array_at(context, builder, kind, address, [next(words) for _ in range(kind.ndim)])
+    if isinstance(kind, types.NoneType):
+        return context.get_dummy_value()
     if isinstance(kind, PinnedType):
         return next(words)
     if isinstance(kind, types.Float):

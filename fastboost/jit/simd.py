@@ -4,10 +4,14 @@ A *mask* is a uint64 whose bit i stands for the i-th of 64 consecutive rows. Arr
 are flat, and nothing is checked.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import float64, int64, uint8, uint64, void
+from numba.core.cgutils import pack_array
+from numba.core.types import UniTuple
 
 from fastboost.jit.llvm import (
     ARRAY,
@@ -27,7 +31,7 @@ CELLS_PER_COLUMN = 260  # not 256: columns 4 KiB apart would evict each other fr
 
 # Adding this to a float under 2**51 leaves the nearest integer in the low bits of the sum.
 # Unlike a conversion instruction, that vectorises on every processor.
-_ROUNDER = 1.5 * 2.0**52
+ROUNDER = 1.5 * 2.0**52
 
 
 @instruction(void, ARRAY, int64)
@@ -63,8 +67,33 @@ def add_in_any_order(builder: Any, total: Any, term: Any) -> Any:
 @instruction(float64, int64)
 def small_int_to_float(builder: Any, value: Any) -> Any:
     """`float(value)`, for magnitudes under 2**51."""
-    bits = builder.add(value, builder.bitcast(F64(_ROUNDER), I64))
-    return builder.fsub(builder.bitcast(bits, F64), F64(_ROUNDER))
+    bits = builder.add(value, builder.bitcast(F64(ROUNDER), I64))
+    return builder.fsub(builder.bitcast(bits, F64), F64(ROUNDER))
+
+
+def number_reader(dtypes: Sequence[np.dtype]) -> Any:
+    """An intrinsic `(address, k)` that reads a `dtypes[k]` as a float64."""
+
+    @instruction(float64, int64, int64)
+    def read_number(builder: Any, address: Any, position: Any) -> Any:
+        done, cases = builder.append_basic_block(), [builder.append_basic_block() for _ in dtypes]
+        choice = builder.switch(position, cases[0])
+        builder.position_at_end(done)
+        result = builder.phi(F64)
+        for k, (dtype, case) in enumerate(zip(dtypes, cases, strict=True)):
+            choice.add_case(I64(k), case)
+            builder.position_at_end(case)
+            kind = ir.IntType(8 * dtype.itemsize)
+            if dtype.kind == "f":
+                kind = F64 if dtype.itemsize == 8 else ir.FloatType()
+            value = builder.load(builder.inttoptr(address, kind.as_pointer()), align=1)
+            widen = {"f": builder.fpext, "i": builder.sitofp, "u": builder.uitofp}[dtype.kind]
+            result.add_incoming(widen(value, F64), case)
+            builder.branch(done)
+        builder.position_at_end(done)
+        return result
+
+    return read_number
 
 
 @instruction(uint64, ARRAY, int64, uint8, uint8)
@@ -104,34 +133,40 @@ def add_where(builder: Any, data: Any, start: Any, mask: Any, value: Any) -> Non
     _update_where(builder, data, start, mask, lambda old: builder.fadd(old, terms))
 
 
-@instruction(void, ARRAY, ARRAY, int64, ARRAY, int64, float64, float64, int64)
-def add_row(
-    builder: Any,
-    cells: Any,
-    codes: Any,
-    width: Any,
-    derivatives: Any,
-    row: Any,
-    gradient_scale: Any,
-    hessian_scale: Any,
-    count_bits: Any,
-) -> None:
-    """Add one row to the histogram of each of `width` columns, with a 128-bit add for each.
-
-        gradient, hessian = rint(derivatives[row] * (gradient_scale, hessian_scale))
-        for column in range(width):
-            cell = column * CELLS_PER_COLUMN + codes[row * width + column]
-            cells[cell] += gradient, (hessian << count_bits) + 1
-
-    The loop is written out MAX_PANEL_WIDTH times, and entered part of the way through.
-    """
+def _fixed_point(builder: Any, derivatives: Any, row: Any, *units: Any) -> Any:
+    gradient_scale, hessian_scale, count_bits = units
     pair = builder.load(vector_at(builder, derivatives, builder.shl(row, I64(1)), 2), align=8)
-    rounder, integers = splat(builder, F64(_ROUNDER), 2), ir.VectorType(I64, 2)
+    rounder, integers = splat(builder, F64(ROUNDER), 2), ir.VectorType(I64, 2)
     pair = builder.fadd(builder.fmul(pair, vector(builder, gradient_scale, hessian_scale)), rounder)
     pair = builder.sub(builder.bitcast(pair, integers), builder.bitcast(rounder, integers))
     pair = builder.shl(pair, vector(builder, I64(0), count_bits))
-    pair = builder.or_(pair, integers([0, 1]))
+    return builder.or_(pair, integers([0, 1]))
 
+
+@instruction(UniTuple(int64, 2), ARRAY, int64, float64, float64, int64)
+def fixed_point(builder: Any, derivatives: Any, row: Any, *units: Any) -> Any:
+    """One row's sums, given the fields of a `FixedPoint`.
+
+    gradient, hessian = rint(derivatives[row] * (gradient_scale, hessian_scale))
+    return gradient, (hessian << count_bits) + 1
+    """
+    pair = _fixed_point(builder, derivatives, row, *units)
+    return pack_array(builder, [builder.extract_element(pair, I32(lane)) for lane in range(2)])
+
+
+@instruction(void, ARRAY, ARRAY, int64, ARRAY, int64, float64, float64, int64)
+def add_row(
+    builder: Any, cells: Any, codes: Any, width: Any, derivatives: Any, row: Any, *units: Any
+) -> None:
+    """Add one row to the histogram of each of `width` columns, with a 128-bit add for each.
+
+        for column in range(width):
+            cell = column * CELLS_PER_COLUMN + codes[row * width + column]
+            cells[cell] += fixed_point(derivatives, row, *units)
+
+    The loop is written out MAX_PANEL_WIDTH times, and entered part of the way through.
+    """
+    pair = _fixed_point(builder, derivatives, row, *units)
     codes = builder.gep(codes, [builder.mul(row, width)])
     done = builder.append_basic_block()
     entrance = builder.switch(width, done)

@@ -8,13 +8,14 @@ for a helper that is asleep or descheduled: it does that helper's task itself.
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fastboost.jit import atomics
-from fastboost.jit.compiler import inner, kernel
+from fastboost.jit.compiler import inner, kernel, shared
 from fastboost.jit.memory import aligned_zeros
 
 Board = NDArray[np.int64]
@@ -55,6 +56,18 @@ class Team:
         for helper in self._helpers:
             helper.join()
 
+    def run_interruptibly(self, lead: Callable[[], None]) -> None:
+        """Lead from another thread, since only a thread in Python can take Ctrl-C.
+
+        The team is then dismissed, and the kernel should end soon after `is_dismissed`.
+        """
+        with ThreadPoolExecutor(1, "fastboost") as pool:
+            try:
+                pool.submit(lead).result()
+            except BaseException:
+                self.board[0, _DISMISSED] = 1
+                raise
+
     def _help(self, seat: int) -> None:
         while not _serve(self.board, seat):
             time.sleep(_SLEEP_SECONDS)
@@ -66,7 +79,12 @@ def parallel(function: Callable[..., None]) -> Callable[..., None]:
     `n_tasks` must not exceed the team's size. A job of one task leaves the board alone, so it
     may be run from inside another job.
     """
-    return atomics.launcher(inner(function, inline=False), _lead)
+    return atomics.launcher(shared(function), _lead)
+
+
+@inner
+def is_dismissed(board: Board) -> bool:
+    return atomics.load(board[0], _DISMISSED) != 0
 
 
 @inner
@@ -90,7 +108,7 @@ def _serve(board: Board, seat: int) -> bool:
     """Work until dismissed (True) or idle for long (False)."""
     seen, spins = 0, 0
     while spins < _SPINS_BEFORE_SLEEP:
-        if atomics.load(board[0], _DISMISSED):
+        if is_dismissed(board):
             return True
         job = atomics.load(board[0], _JOB)
         if job == seen:

@@ -32,3 +32,8 @@ def map_threads(
         return [work(item) for item in items]
     with ThreadPoolExecutor(n_threads, "fastboost") as pool:
         return list(pool.map(work, items))
+
+
+def spans(length: int, step: int) -> list[tuple[int, int]]:
+    """Cut a range into pieces. They do not depend on the threads, so neither do sums over them."""
+    return [(start, min(start + step, length)) for start in range(0, length, step)]

@@ -3,51 +3,87 @@
 import numpy as np
 
 from fastboost.jit import inner, kernel
-from fastboost.records import MISSING_BIN, Array, Bytes, Floats, Ints
+from fastboost.kernels.reading import read_column
+from fastboost.records import MISSING_BIN, Array, Binning, Bytes, Columns, Floats, Ints, Source
 
-_TILE = 256  # rows that stay in cache while each of their features is read
-
-
-@kernel
-def widen_range(block: Array, lowest: Array, highest: Array) -> None:
-    """Update each feature's extremes, NaN aside."""
-    for row in range(len(block)):
-        for feature in range(block.shape[1]):
-            value = block[row, feature]
-            lowest[feature] = value if value < lowest[feature] else lowest[feature]
-            highest[feature] = value if value > highest[feature] else highest[feature]
+TILE_ROWS = 256  # they stay in cache while each of their features is read
+_NONZEROS_PER_BIN = 8
+_FEWEST_THINNED_BINS = 16
 
 
 @kernel
-def choose_bins(values: Array, weights: Floats, max_bins: int, ends: Ints) -> int:
-    """Group sorted values into bins of equal weight, and return how many cuts that takes.
+def choose_cuts(
+    columns: Columns,
+    weights: Floats,
+    extremes: Floats,
+    limits: tuple[int, bool],
+    work: Floats,
+    around: Floats,
+) -> None:
+    """Write the values on both sides of each feature's cuts to `around[feature, side, cut]`.
 
-    Equal values are merged in place. Cut k then falls between `values[ends[k]]` and the next.
+    `columns` is sorted. `limits` is (max_bins, whether to give few bins to few nonzeros).
     """
-    n_distinct, weight = 0, 0.0
-    for k in range(len(values)):
-        value = values[k]
-        is_last = k + 1 == len(values) or values[k + 1] != value
-        weight += weights[k]
-        values[np.uint64(n_distinct)], weights[np.uint64(n_distinct)] = value, weight
-        weight = 0.0 if is_last else weight
-        n_distinct += is_last
-    if n_distinct <= max_bins:
-        for k in range(n_distinct - 1):
-            ends[k] = k
-        return max(n_distinct - 1, 0)
+    max_bins, thin = limits
+    total_weight = 0.0
+    for weight in weights:
+        total_weight += weight
+    for feature in range(len(around)):
+        span = slice(columns.first[feature], columns.first[feature + 1])
+        n_distinct, n_nonzero = _merge_equal(
+            columns.values[span], columns.rows[span], weights, total_weight, extremes[feature], work
+        )
+        n_bins = max_bins
+        if thin:
+            n_bins = min(max_bins, max(_FEWEST_THINNED_BINS, n_nonzero // _NONZEROS_PER_BIN))
+        _place_cuts(work[0, :n_distinct], work[1, :n_distinct], n_bins, around[feature])
 
-    bin_weight = _bin_weight(weights[:n_distinct], max_bins)
-    n_cuts, below, boundary = 0, 0.0, 0.0
-    for k in range(n_distinct):
-        weight = min(weights[k], 2 * bin_weight)
+
+@inner
+def _merge_equal(
+    values: Floats, rows: Ints, weights: Floats, total_weight: float, extremes: Floats, out: Floats
+) -> tuple[int, int]:
+    """List distinct values and their weights, between the weightless extremes if there are any.
+
+    Return how many there are, and how many rows are neither zero nor missing.
+    """
+    distinct, sums, last, n_nonzero, zeros = out[0], out[1], -1, 0, -1
+    if len(extremes) and extremes[0] <= extremes[1]:
+        last, distinct[0], sums[0] = 0, extremes[0], 0.0
+    for k in range(len(values)):
+        value, weight = values[k], weights[np.uint64(rows[k])] if rows[k] < len(weights) else 0.0
+        total_weight -= weight
+        if value != value:
+            continue
+        if last < 0 or value != distinct[np.uint64(last)]:
+            last += 1
+            distinct[np.uint64(last)], sums[np.uint64(last)] = value, 0.0
+        sums[np.uint64(last)] += weight
+        n_nonzero += value != 0
+        zeros = last if rows[k] == len(weights) else zeros
+    if zeros >= 0:
+        sums[zeros] = max(total_weight, 0.0)
+    if len(extremes) and last >= 0 and extremes[1] > distinct[last]:
+        last += 1
+        distinct[last], sums[last] = extremes[1], 0.0
+    return last + 1, n_nonzero
+
+
+@inner
+def _place_cuts(values: Floats, weights: Floats, max_bins: int, around: Floats) -> None:
+    """Cut between all values if they fit, and otherwise into bins of equal weight."""
+    all_fit = len(values) <= max_bins
+    bin_weight = 1.0 if all_fit else _bin_weight(weights, max_bins)
+    n_cuts, below, boundary = 0, 0.0, bin_weight * (1 - 1e-9)
+    for k in range(len(values)):
+        weight = 1.0 if all_fit else min(weights[k], 2 * bin_weight)
         middle, below = below + weight / 2, below + weight
-        if middle >= boundary and n_cuts < max_bins - 1:
-            ends[n_cuts] = k - 1
-            n_cuts += k > 0
+        if middle >= boundary:
+            if k > 0 and n_cuts < max_bins - 1:
+                around[0, n_cuts], around[1, n_cuts] = values[k - 1], values[k]
+                n_cuts += 1
             # The nudges keep rounding from deciding a value that sits on a boundary.
             boundary = (np.floor(middle / bin_weight + 2e-9) + 1 - 1e-9) * bin_weight
-    return n_cuts
 
 
 @inner
@@ -72,55 +108,50 @@ def _bin_weight(weights: Floats, max_bins: int) -> float:
 
 
 @kernel
-def bin_block(block: Array, edges: Array, first_bin: Ints, first_row: int, bins: Bytes) -> None:
-    """Write a block's bins from `first_row` on. Each feature's edges are padded with +inf."""
-    for start in range(0, len(block), _TILE):
-        tile = block[start : start + _TILE]
-        for feature in range(block.shape[1]):
-            cuts, out = edges[feature], bins[feature, first_row + start :]
-            n_cuts = first_bin[feature + 1] - first_bin[feature] - 2
-            for row in range(len(tile)):
-                value, below = tile[row, feature], np.uint64(0)
-                # A binary search with no branch that depends on the value.
-                if n_cuts >= 16:
-                    for step in (128, 64, 32, 16):
-                        below += _step_past(cuts, below, step, value)
-                if n_cuts >= 2:
-                    for step in (8, 4, 2):
-                        below += _step_past(cuts, below, step, value)
-                below += _step_past(cuts, below, 1, value)
-                out[row] = np.int64(below) + 1 if value == value else MISSING_BIN
+def bin_rows(
+    source: Source,
+    span: tuple[int, int],
+    binning: Binning,
+    features: Ints,
+    shift: int,
+    tile: Floats,
+    out: Bytes,
+) -> None:
+    """Write the bins of a dense table's rows to `out[k, shift + row]`, for the k-th feature."""
+    for start in range(span[0], span[1], TILE_ROWS):
+        values = tile[: min(TILE_ROWS, span[1] - start)]
+        for k in range(len(features)):
+            read_column(source, features[k], start, values)
+            _bin_values(values, binning, features[k], out[k, shift + start :])
+
+
+@kernel
+def bin_entries(
+    first: Ints, values: Floats, binning: Binning, span: tuple[int, int], out: Bytes
+) -> None:
+    """Bin the stored values of a range of sparse features."""
+    for feature in range(span[0], span[1]):
+        start, stop = first[feature], first[feature + 1]
+        _bin_values(values[start:stop], binning, feature, out[start:])
+
+
+@inner
+def _bin_values(values: Floats, binning: Binning, feature: int, out: Bytes) -> None:
+    edges = binning.edges[feature]
+    n_cuts = binning.first_bin[feature + 1] - binning.first_bin[feature] - 2
+    for k in range(len(values)):
+        value, below = values[k], np.uint64(0)
+        # A binary search with no branch that depends on the value.
+        if n_cuts >= 16:
+            for step in (128, 64, 32, 16):
+                below += _step_past(edges, below, step, value)
+        if n_cuts >= 2:
+            for step in (8, 4, 2):
+                below += _step_past(edges, below, step, value)
+        below += _step_past(edges, below, 1, value)
+        out[k] = np.int64(below) + 1 if value == value else MISSING_BIN
 
 
 @inner
 def _step_past(cuts: Array, below: np.uint64, step: int, value: float) -> np.uint64:
     return np.uint64(step) * np.uint64(cuts[below + np.uint64(step - 1)] < value)
-
-
-@kernel
-def extend_bundle(codes: Bytes, bins: Bytes, max_codes: int, seen: Array, out: Bytes) -> int:
-    """Number each distinct pair (code, bin), and return the count, or 0 if it exceeds the limit.
-
-    `seen[code, bin]` comes filled with -1 and is left holding each pair's number.
-    """
-    n_codes = 0
-    for row in range(len(codes)):
-        number = seen[codes[row], bins[row]]
-        if number < 0:
-            if n_codes == max_codes:
-                return 0
-            number = seen[codes[row], bins[row]] = n_codes
-            n_codes += 1
-        out[row] = number
-    return n_codes
-
-
-@kernel
-def transpose_into(by_column: Bytes, by_row: Bytes) -> None:
-    """Write [column, row] to the start of a flat array, row by row."""
-    width, n_rows = by_column.shape
-    for start in range(0, n_rows, _TILE):
-        for column in range(width):
-            values, out = by_column[column, start : start + _TILE], by_row[start * width + column :]
-            for row in range(len(values)):
-                out[np.uint64(row * width)] = values[row]

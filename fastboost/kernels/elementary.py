@@ -8,11 +8,10 @@ import math
 import numpy as np
 
 from fastboost.jit import inner
-from fastboost.jit.simd import multiply_add, small_int_to_float
+from fastboost.jit.simd import ROUNDER, multiply_add, small_int_to_float
 
 _LN2 = math.log(2)
 _SQRT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
-_ROUNDER = 1.5 * 2.0**52  # adding it rounds to an integer, which lands in the low bits
 _EXP_SERIES = tuple(1 / math.factorial(n) for n in reversed(range(12)))
 _ATANH_SERIES = tuple(2 / (2 * n + 1) for n in reversed(range(9)))
 
@@ -21,8 +20,8 @@ _ATANH_SERIES = tuple(2 / (2 * n + 1) for n in reversed(range(9)))
 def exp_negative(x: float) -> float:
     """exp(x) for x <= 0, to 14 digits; never below exp(-700)."""
     x = max(x, -700.0)
-    rounded = np.float64(multiply_add(x, 1 / _LN2, _ROUNDER))
-    remainder = multiply_add(rounded - _ROUNDER, -_LN2, x)
+    rounded = np.float64(multiply_add(x, 1 / _LN2, ROUNDER))
+    remainder = multiply_add(rounded - ROUNDER, -_LN2, x)
     power_of_two = np.int64((rounded.view(np.int64) + 1023) << 52).view(np.float64)
     return _polynomial(_EXP_SERIES, remainder) * power_of_two
 

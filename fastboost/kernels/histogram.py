@@ -8,10 +8,10 @@ each feature, so that a split's left side is one look-up.
 import numpy as np
 
 from fastboost.jit import inner
-from fastboost.jit.simd import CELLS_PER_COLUMN, MAX_PANEL_WIDTH, add_row, prefetch
-from fastboost.records import FixedPoint, Floats, Indices, Ints, Panels
+from fastboost.jit.simd import CELLS_PER_COLUMN, MAX_PANEL_WIDTH, add_row, fixed_point, prefetch
+from fastboost.records import FixedPoint, Floats, Indices, Ints, Lists, Panels
 
-FIRST_MEMBER_CELL = MAX_PANEL_WIDTH * CELLS_PER_COLUMN  # bundles are unpacked from here on
+FIRST_MEMBER_CELL = MAX_PANEL_WIDTH * CELLS_PER_COLUMN  # then come cells for each bin
 _ROWS_AHEAD = 32
 
 
@@ -46,6 +46,40 @@ def empty_cells(panels: Panels, panel: int, cells: Ints, histogram: Ints) -> Non
             start, stop = panels.first_bin[feature], panels.first_bin[feature + 1]
             source = cells[2 * (FIRST_MEMBER_CELL + start if bundled else first_cell) :]
             _accumulate(source, histogram[0, start:stop], histogram[1, start:stop])
+
+
+@inner
+def add_listed(
+    lists: Lists, rows: Indices, derivatives: Floats, units: FixedPoint, cells: Ints
+) -> None:
+    """Add rows to the cells of the bins that they list, and to a total in the first cell."""
+    by_bin, last = cells[2 * FIRST_MEMBER_CELL :], len(rows) - 1
+    for k in range(len(rows)):
+        prefetch(lists.bins, lists.first_entry[rows[np.uint64(min(k + 8, last))]])
+        row = rows[np.uint64(k)]
+        gradient, packed = fixed_point(derivatives, row, units[0], units[1], units[2])
+        cells[0] += gradient
+        cells[1] += packed
+        for entry in range(
+            np.uint64(lists.first_entry[row]), np.uint64(lists.first_entry[row + 1])
+        ):
+            cell = 2 * np.int64(lists.bins[entry])
+            by_bin[cell] += gradient
+            by_bin[cell + 1] += packed
+
+
+@inner
+def empty_listed(lists: Lists, first_bin: Ints, cells: Ints, histogram: Ints) -> None:
+    """As `empty_cells`. What a feature's listed bins lack of the total is in its unlisted bin."""
+    for k in range(len(lists.features)):
+        start, stop = first_bin[lists.features[k]], first_bin[lists.features[k] + 1]
+        gradients, packed = histogram[0, start:stop], histogram[1, start:stop]
+        _accumulate(cells[2 * (FIRST_MEMBER_CELL + start) :], gradients, packed)
+        gradient_left, packed_left = cells[0] - gradients[-1], cells[1] - packed[-1]
+        for b in range(np.uint64(lists.unlisted_bin[k]), np.uint64(len(packed))):
+            gradients[b] += gradient_left
+            packed[b] += packed_left
+    cells[0] = cells[1] = 0
 
 
 @inner

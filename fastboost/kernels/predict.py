@@ -6,15 +6,19 @@ import numpy as np
 
 from fastboost.jit import inner, kernel
 from fastboost.jit.simd import add_in_any_order, add_where, floats_at_most, lowest_bit
-from fastboost.records import WORD, Array, Floats, Ints, Masks, Trees
+from fastboost.kernels.reading import read_column
+from fastboost.records import WORD, Array, Floats, Ints, Masks, Source, Trees
+
+Span = tuple[int, int]
 
 
 class Tile(NamedTuple):
-    """One thread's working copy of 64 rows."""
+    """One thread's working copy of 64 rows. It holds the features that the trees use, in slots."""
 
-    features: Ints  # those that the trees read
-    values: Floats  # [feature, row]
-    missing: Masks  # [feature]
+    slots: Ints  # [feature]: its slot; the last slot takes those that no tree uses
+    features: Ints  # those to load from a dense table
+    values: Floats  # [slot, row]; all zero between the tiles of a sparse table
+    missing: Masks  # [slot]
     scores: Floats  # [output, row]
     top: Floats  # [(score, output), row]
     visits: Ints  # [(splits, leaves), visit]: the nodes that some row reaches
@@ -22,15 +26,17 @@ class Tile(NamedTuple):
 
 
 @kernel
-def add_trees(trees: Trees, first: int, end: int, block: Array, tile: Tile, scores: Floats) -> None:
-    """Add the leaves of trees `first` to `end` to `scores[row, output]`."""
-    for start in range(0, len(block), WORD):
-        out = scores[start : start + WORD]
-        rows = _load(block[start : start + WORD], tile)
+def add_trees(
+    trees: Trees, source: Source, span: Span, tile: Tile, chosen: Span, scores: Floats
+) -> None:
+    """Add the leaves of the chosen trees to `scores[row, output]`."""
+    for start in range(span[0], span[1], WORD):
+        out = scores[start : min(start + WORD, span[1])]
+        rows = _load(source, span[0], start, len(out), tile)
         for row in range(len(out)):
             for output in range(out.shape[1]):
                 tile.scores[output, row] = out[row, output]
-        for tree in range(first, end):
+        for tree in range(chosen[0], chosen[1]):
             _add_tree(trees, tree, rows, tile)
         for row in range(len(out)):
             for output in range(out.shape[1]):
@@ -38,12 +44,12 @@ def add_trees(trees: Trees, first: int, end: int, block: Array, tile: Tile, scor
 
 
 @kernel
-def find_leaves(trees: Trees, block: Array, tile: Tile, leaves: Ints) -> None:
+def find_leaves(trees: Trees, source: Source, span: Span, tile: Tile, leaves: Ints) -> None:
     """Write the node that each row ends in to `leaves[row, tree]`."""
-    for start in range(0, len(block), WORD):
-        rows = _load(block[start : start + WORD], tile)
+    for start in range(span[0], span[1], WORD):
+        rows = _load(source, span[0], start, min(WORD, span[1] - start), tile)
         for tree in range(leaves.shape[1]):
-            for visit in range(_descend(trees.nodes[trees.roots[tree] :], rows, tile)):
+            for visit in range(_descend(trees, tree, rows, tile)):
                 leaf = tile.visits[1, visit]
                 mask = tile.reach[leaf]
                 while mask:
@@ -53,16 +59,22 @@ def find_leaves(trees: Trees, block: Array, tile: Tile, leaves: Ints) -> None:
 
 @kernel
 def weigh_mistakes(
-    trees: Trees, block: Array, labels: Ints, weights: Floats, tile: Tile, mistakes: Floats
+    trees: Trees,
+    source: Source,
+    span: Span,
+    tile: Tile,
+    truths: tuple[Array, Floats],
+    mistakes: Floats,
 ) -> None:
     """Add to `mistakes[tree]` the weight of rows whose label is not the top score after it.
 
-    A lone output votes for label 1 when it is positive.
+    `truths` is (labels, weights). A lone output votes for label 1 when it is positive.
     """
     n_outputs = len(tile.scores)
-    for start in range(0, len(block), WORD):
-        truth, weight = labels[start : start + WORD], weights[start : start + WORD]
-        rows = _load(block[start : start + WORD], tile)
+    for start in range(span[0], span[1], WORD):
+        stop = min(start + WORD, span[1])
+        truth, weight = truths[0][start:stop], truths[1][start:stop]
+        rows = _load(source, span[0], start, stop - start, tile)
         for output in range(n_outputs):
             for row in range(WORD):
                 tile.scores[output, row] = 0.0
@@ -88,21 +100,46 @@ def _find_top(tile: Tile) -> None:
 
 
 @inner
-def _load(rows: Array, tile: Tile) -> np.uint64:
-    """Transpose up to 64 rows into the tile, and return their mask."""
-    for k in range(len(tile.features)):
-        feature = np.uint64(tile.features[k])
-        for row in range(len(rows)):
-            tile.values[feature, row] = rows[row, feature]
-    for feature in tile.features:
-        tile.missing[feature] = ~floats_at_most(tile.values, feature * WORD, np.inf)
-    return ~np.uint64(0) >> np.uint64(WORD - len(rows))
+def _load(source: Source, first: int, start: int, n_rows: int, tile: Tile) -> np.uint64:
+    """Copy rows from `start` into a tile that has held those from `first`; return their mask."""
+    if len(source.first_entry):
+        _scatter(source, max(first, start - WORD), start, False, tile)
+        _scatter(source, start, start + n_rows, True, tile)
+    for feature in tile.features[: len(source.addresses)]:
+        slot = tile.slots[feature]
+        read_column(source, feature, start, tile.values[slot, :n_rows])
+        tile.missing[slot] = ~floats_at_most(tile.values, slot * WORD, np.inf)
+    return ~np.uint64(0) >> np.uint64(WORD - n_rows)
+
+
+@inner
+def _scatter(source: Source, start: int, stop: int, write: bool, tile: Tile) -> None:
+    """Write sparse rows into the tile, or wipe them from it."""
+    for row in range(stop - start):
+        for entry in range(source.first_entry[start + row], source.first_entry[start + row + 1]):
+            slot, value = tile.slots[source.entry_features[entry]], source.entry_values[entry]
+            tile.values[slot, row] = value if write else 0.0
+            is_missing = np.uint64(value != value) << np.uint64(row)
+            tile.missing[slot] = tile.missing[slot] | is_missing if write else np.uint64(0)
+
+
+@inner
+def _in_set(levels: Masks, codes: Floats, rows: np.uint64) -> np.uint64:
+    found = np.uint64(0)
+    while rows:
+        row = np.uint64(lowest_bit(rows))
+        known = 0 <= codes[row] < WORD * len(levels)
+        code = np.uint64(np.int64(codes[row]) if known else 0)
+        is_member = levels[code // np.uint64(WORD)] >> (code % np.uint64(WORD))
+        found |= (is_member & np.uint64(known)) << row
+        rows &= rows - np.uint64(1)
+    return found
 
 
 @inner
 def _add_tree(trees: Trees, tree: int, rows: np.uint64, tile: Tile) -> None:
     root, first_output = trees.roots[tree], trees.first_output[tree]
-    for visit in range(_descend(trees.nodes[root:], rows, tile)):
+    for visit in range(_descend(trees, tree, rows, tile)):
         leaf = np.uint64(tile.visits[1, visit])
         values = trees.values[np.uint64(root) + leaf]
         for k in range(len(values)):
@@ -110,8 +147,9 @@ def _add_tree(trees: Trees, tree: int, rows: np.uint64, tile: Tile) -> None:
 
 
 @inner
-def _descend(nodes: Array, rows: np.uint64, tile: Tile) -> int:
+def _descend(trees: Trees, tree: int, rows: np.uint64, tile: Tile) -> int:
     """Fill `reach` for one tree, list the leaves that are reached, and return their number."""
+    nodes = trees.nodes[trees.roots[tree] :]
     splits, leaves, reach = tile.visits[0], tile.visits[1], tile.reach
     splits[0] = leaves[0] = 0
     reach[0] = rows
@@ -120,9 +158,13 @@ def _descend(nodes: Array, rows: np.uint64, tile: Tile) -> int:
     while visit < n_splits:
         number = np.uint64(splits[np.uint64(visit)])
         node, visit = nodes[number], visit + 1
-        feature = np.uint64(node.feature)
-        goes_left = floats_at_most(tile.values, node.feature * WORD, node.threshold)
-        goes_left |= tile.missing[feature] * np.uint64(node.missing_left)
+        slot = np.uint64(tile.slots[np.uint64(node.feature)])
+        if node.n_words:
+            levels = trees.level_sets[node.first_word : node.first_word + node.n_words]
+            goes_left = _in_set(levels, tile.values[slot], reach[number])
+        else:
+            goes_left = floats_at_most(tile.values, np.int64(slot) * WORD, node.threshold)
+        goes_left |= tile.missing[slot] * np.uint64(node.missing_left)
         for side in range(2):  # queue each child in both lists, and advance at most one
             child = np.uint64(node.left + side)
             mask = reach[child] = reach[number] & (~goes_left if side else goes_left)

@@ -8,7 +8,17 @@ import numpy as np
 
 from fastboost.jit import inner
 from fastboost.jit.simd import add_in_any_order, bytes_within, lowest_bit
-from fastboost.records import WORD, Array, Bytes, Changes, Floats
+from fastboost.records import (
+    ROW_BITS,
+    WORD,
+    Array,
+    Bytes,
+    Changes,
+    ClassWeights,
+    Floats,
+    Ints,
+    Presorted,
+)
 
 
 @inner
@@ -52,18 +62,53 @@ def restate(stored: Floats, scale: float, changes: Changes, block: int) -> None:
 
 
 @inner
-def apply_changes(changes: Changes, buckets: Array, sums: Floats) -> None:
-    """Add the listed amounts to `sums[feature, class, buckets[feature, row]]`."""
+def apply_changes(
+    changes: Changes, buckets: Array, first_sum: Ints, widths: Ints, sums: Floats
+) -> None:
+    """Add the listed amounts to the bucket sums of up to four dense features.
+
+    Feature k's sums start at `first_sum[k]`, with `widths[k]` buckets for each class.
+    """
     for block in range(len(changes.ends)):
         span = slice(changes.first_row[block], changes.ends[block])
-        rows, amounts = changes.rows[span], changes.amounts[span]
-        label = np.uint64(changes.labels[block])
-        if len(sums) == 4:  # read the list once for all of them
+        rows, amounts, label = changes.rows[span], changes.amounts[span], changes.labels[block]
+        if len(buckets) == 4:  # read the list once for all of them
+            own = (
+                sums[first_sum[0] + label * widths[0] :],
+                sums[first_sum[1] + label * widths[1] :],
+                sums[first_sum[2] + label * widths[2] :],
+                sums[first_sum[3] + label * widths[3] :],
+            )
             for k in range(len(rows)):
                 row, amount = rows[k], amounts[k]
                 for feature in range(4):
-                    sums[feature, label, buckets[feature, row]] += amount
+                    own[feature][buckets[feature, row]] += amount
         else:
-            for feature in range(len(sums)):
+            for feature in range(len(buckets)):
+                alone = sums[first_sum[feature] + label * widths[feature] :]
                 for k in range(len(rows)):
-                    sums[feature, label, buckets[feature, rows[k]]] += amounts[k]
+                    alone[buckets[feature, rows[k]]] += amounts[k]
+
+
+@inner
+def recount_sparse(data: Presorted, feature: int, weights: ClassWeights, sums: Floats) -> None:
+    """Sum a sparse feature's buckets from its entries; its zeros hold the rest of the weight."""
+    order, starts = (
+        data.order[data.first_rank[feature] :],
+        data.starts[data.first_bucket[feature] :],
+    )
+    n_classes, zeros = len(sums), -1
+    for bucket in range(sums.shape[1]):
+        for c in range(n_classes):
+            sums[c, bucket] = 0.0
+        for rank in range(np.uint64(starts[bucket]), np.uint64(starts[bucket + 1])):
+            row = order[rank] & ROW_BITS
+            if row == len(data.labels):
+                zeros = bucket
+            else:
+                sums[data.labels[row], bucket] += weights.stored[row]
+    for c in range(n_classes if zeros >= 0 else 0):
+        rest = weights.totals[c] / weights.scales[c]
+        for bucket in range(sums.shape[1]):
+            rest -= sums[c, bucket]
+        sums[c, zeros] = max(rest, 0.0)

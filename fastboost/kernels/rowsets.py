@@ -1,25 +1,12 @@
 """Which rows are in which node: 64 rows at a step."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from fastboost.jit import inner
-from fastboost.jit.simd import bytes_within, count_bits, fill_where, lowest_bit, prefetch
-from fastboost.records import MISSING_BIN, WORD, Array, Bytes, Indices, Masks, RowSets
+from fastboost.jit.simd import count_bits, fill_where, lowest_bit
+from fastboost.records import WORD, Array, Indices, Masks, RowSets
 
-ENTRIES_AHEAD = 32  # how far `partition` may read past its last entry
 LISTING_SLACK = WORD + 4  # how far `list_rows` may write past its last row
-
-
-class Rule(NamedTuple):
-    """Which of a node's rows go to its child `left`; the rest go to the next node."""
-
-    node: int
-    left: int
-    feature: int
-    cut: int
-    missing_left: bool
 
 
 @inner
@@ -29,34 +16,6 @@ def fill_root(sets: RowSets, first_word: int, end_word: int) -> None:
         sets.masks[entry] = ~np.uint64(0)
     sets.spans[0, 0], sets.spans[0, 1] = 0, end_word - first_word
     sets.spans[-1, 0] = end_word - first_word
-
-
-@inner
-def partition(sets: RowSets, bins: Bytes, rule: Rule, smaller: int) -> None:
-    """Divide a node's rows between its children.
-
-    The larger child stays in the parent's place and the smaller moves to free space, whose
-    start the last row of `spans` records.
-    """
-    node, left = rule.node, rule.left
-    low, high = MISSING_BIN if rule.missing_left else MISSING_BIN + 1, rule.cut
-    flip = np.uint64(0) if smaller == left else ~np.uint64(0)
-    words, masks = sets.words, sets.masks
-    start, free = sets.spans[node, 0], sets.spans[-1, 0]
-    stay_end, move_end = np.uint64(start), np.uint64(free)
-    for entry in range(np.uint64(start), np.uint64(sets.spans[node, 1])):
-        word, mask = words[entry], masks[entry]
-        prefetch(bins, words[entry + np.uint64(ENTRIES_AHEAD)] * WORD)
-        moving = mask & (bytes_within(bins, word * WORD, low, high) ^ flip)
-        # Write to both sides, and advance only past a mask that has rows: no branch to miss.
-        words[stay_end], masks[stay_end] = word, mask ^ moving
-        words[move_end], masks[move_end] = word, moving
-        stay_end += np.uint64(mask != moving)
-        move_end += np.uint64(moving != np.uint64(0))
-    larger = 2 * left + 1 - smaller
-    sets.spans[larger, 0], sets.spans[larger, 1] = start, stay_end
-    sets.spans[smaller, 0], sets.spans[smaller, 1] = free, move_end
-    sets.spans[-1, 0] = move_end
 
 
 @inner

@@ -33,8 +33,9 @@ def sample_rows(seed: int, rate: float, start: int, stop: int, sampled: Masks) -
 
 
 @inner
-def sample_features(seed: int, count: int, chosen: Bools) -> None:
-    """Choose exactly `count` features, each subset being equally likely."""
+def sample_features(seed: int, share: float, chosen: Bools) -> None:
+    """Choose this share of the features, rounded up, each subset being equally likely."""
+    count = max(1, int(np.ceil(share * len(chosen) - 1e-9)))
     for feature in range(len(chosen)):
         take = uniform(seed, feature) * (len(chosen) - feature) < count
         chosen[feature] = take

@@ -1,45 +1,85 @@
-"""Sort keys for a column, and the buckets of its order."""
+"""Sort keys for columns, and the buckets of their order."""
 
 import numpy as np
 
-from fastboost.jit import kernel
-from fastboost.records import CUT_FOLLOWS, Array, Ints, Presorted
+from fastboost.jit import inner, kernel
+from fastboost.kernels.heap import ordered_bits
+from fastboost.records import CUT_FOLLOWS, Bools, Columns, Floats, Indices, Ints, Presorted
 
 
 @kernel
-def pack_keys(column: Array, keys: Ints) -> None:
-    """Put each float32 value above its row number, so that one plain sort orders both."""
-    for row in range(len(column)):
-        value = np.float32(column[row] + np.float32(0))  # -0.0 becomes 0.0
-        bits = np.int64(value.view(np.int32))
-        rank = bits ^ ((bits >> 31) & 0x7FFFFFFF) if value == value else 0x7FFFFFFF
-        keys[row] = (rank << 32) | row
+def pack_keys(columns: Columns, position_bits: int, keys: Ints) -> None:
+    for feature in range(len(columns.first) - 1):
+        start, stop = columns.first[feature], columns.first[feature + 1]
+        values, out = columns.values[start:stop], keys[start:stop]
+        for k in range(len(values)):
+            rank = ordered_bits(values[k]) if values[k] == values[k] else 2**63 - 1
+            out[k] = (rank >> position_bits << position_bits) | k
 
 
 @kernel
-def store_order(
-    data: Presorted, feature: int, rows: Ints, keys: Ints, n_present: int, bucket_size: int
-) -> None:
-    """Record a feature's sorted rows. Their `keys` are equal where their values are."""
-    order, starts, inside = data.order[feature], data.starts[feature], data.inside[feature]
+def unpack_keys(columns: Columns, position_bits: int, out: Columns, in_order: Bools) -> None:
+    """Turn the sorted keys in `out.rows` into rows and values."""
+    for feature in range(len(in_order)):
+        span = slice(columns.first[feature], columns.first[feature + 1])
+        values, rows = columns.values[span], columns.rows[span]
+        out_values, out_rows, previous, ascending = out.values[span], out.rows[span], -np.inf, True
+        for k in range(len(values)):
+            position = np.uint64(out_rows[k] & ((1 << position_bits) - 1))
+            value = out_values[k] = values[position]
+            out_rows[k] = rows[position] if len(rows) else np.int64(position)
+            ascending, previous = ascending & (not value < previous), value
+        in_order[feature] = ascending
+
+
+@kernel
+def store_orders(data: Presorted, first_feature: int, columns: Columns, bucket_sizes: Ints) -> None:
+    """Record the sorted columns of numeric features."""
+    for k in range(len(columns.first) - 1):
+        feature, span = first_feature + k, slice(columns.first[k], columns.first[k + 1])
+        if data.is_categorical[feature]:
+            continue
+        values, rows, order = (
+            columns.values[span],
+            columns.rows[span],
+            data.order[data.first_rank[feature] :],
+        )
+        n_present = len(values)
+        while n_present and values[n_present - 1] != values[n_present - 1]:
+            n_present -= 1
+        for rank in range(len(rows)):
+            order[rank] = rows[rank]
+
+        starts, inside = (
+            data.starts[data.first_bucket[feature] :],
+            data.inside[data.first_bucket[feature] :],
+        )
+        n_buckets = _cut_buckets(
+            values[:n_present], len(data.labels), bucket_sizes[feature], order, starts, inside
+        )
+        starts[n_buckets], starts[n_buckets + 1] = n_present, len(rows)
+        data.n_buckets[feature], data.has_missing[feature] = n_buckets, n_present < len(rows)
+        for bucket in range(n_buckets + 1 if len(data.buckets) else 0):
+            for rank in range(np.uint64(starts[bucket]), np.uint64(starts[bucket + 1])):
+                data.buckets[np.uint64(feature), order[rank] & ~CUT_FOLLOWS] = bucket
+
+
+@inner
+def _cut_buckets(
+    values: Floats, zeros_row: int, size: int, order: Indices, starts: Indices, inside: Indices
+) -> int:
+    """Mark the last row of each value, group values into buckets, and return their number."""
     bucket = start = value_start = 0
-    for rank in range(n_present):
-        end = rank + 1
-        is_last = end == n_present or keys[rank] != keys[end]
-        order[rank] = rows[rank] | (CUT_FOLLOWS if is_last else 0)
-        if is_last and (end - start >= bucket_size or end == n_present):
-            if end - start >= 2 * bucket_size and value_start > start:
+    for rank in range(len(values)):
+        end, is_zeros = rank + 1, order[rank] == zeros_row
+        is_last = end == len(values) or values[rank] != values[np.uint64(end)]
+        order[rank] |= CUT_FOLLOWS if is_last else np.uint32(0)
+        if is_last & ((end - start >= size) | (end == len(values)) | is_zeros):
+            if (end - start >= 2 * size or is_zeros) and value_start > start:
                 # A common value would loosen the bound of those before it.
                 starts[bucket], inside[bucket] = start, value_start - start
                 bucket, start = bucket + 1, value_start
             starts[bucket], inside[bucket] = start, value_start - start
             bucket, start = bucket + 1, end
         value_start = end if is_last else value_start
-    data.n_buckets[feature], starts[bucket], starts[bucket + 1] = bucket, n_present, len(rows)
-
-    buckets = data.buckets[feature]
-    for number in range(bucket + 1):
-        for rank in range(np.uint64(starts[number]), np.uint64(starts[number + 1])):
-            buckets[np.uint64(rows[rank])] = number
-    for rank in range(n_present, len(rows)):
-        order[rank] = rows[rank]
+    return bucket

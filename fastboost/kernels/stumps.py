@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastboost.jit import inner
+from fastboost.jit import inner, shared
 from fastboost.jit.simd import prefetch
 from fastboost.records import CUT_FOLLOWS, ROW_BITS, ClassWeights, Floats, Indices, Presorted
 
@@ -29,9 +29,10 @@ class Scratch(NamedTuple):
 
 
 @inner
-def accumulate(sums: Floats, n_buckets: int, scales: Floats, scratch: Scratch) -> None:
-    """Fill `below`, `missing` and `totals` from one feature's bucket sums."""
-    n_classes, below, overall = len(sums), scratch.below, scratch.below[-1]
+def accumulate(sums: Floats, scales: Floats, scratch: Scratch) -> None:
+    """Fill `below`, `missing` and `totals` from one feature's bucket sums [class, bucket]."""
+    n_classes, n_buckets = len(sums), sums.shape[1] - 1
+    below, overall = scratch.below, scratch.below[-1]
     for a in range(0, n_classes, 2):  # two at a time, as one sum would wait on itself
         b = min(a + 1, n_classes - 1)
         sums_a, sums_b, below_a, below_b = sums[a], sums[b], below[a], below[b]
@@ -54,10 +55,10 @@ def bound_buckets(
     data: Presorted, feature: int, gini: bool, scratch: Scratch, bounds: Floats
 ) -> tuple[float, int]:
     """Bound the gain in each bucket. Return the highest bound, and the most promising bucket."""
-    inside = data.inside[feature, : data.n_buckets[feature]]
+    inside = data.inside[data.first_bucket[feature] :][: data.n_buckets[feature]]
     bound, promise = scratch.work[0], scratch.work[1]
     highest = most_promising = 0
-    for missing_left in range(_n_directions(data, feature)):
+    for missing_left in range(1 + data.has_missing[feature]):
         if gini:
             _bound_gini(inside, missing_left, scratch)
         else:
@@ -69,12 +70,6 @@ def bound_buckets(
             key = (np.float64(promise[bucket]).view(np.int64) & ~0xFFFF) | bucket
             most_promising = max(most_promising, key)
     return np.int64(highest).view(np.float64), most_promising & 0xFFFF
-
-
-@inner
-def _n_directions(data: Presorted, feature: int) -> int:
-    """2 if the feature has missing values to send either way."""
-    return 1 + (data.starts[feature, data.n_buckets[feature]] < len(data.labels))
 
 
 @inner
@@ -132,7 +127,7 @@ def largest(values: Floats) -> float:
 
 
 @inner
-def _gain(left: Floats, left_weight: float, totals: Floats, gini: bool) -> float:
+def cut_gain(left: Floats, left_weight: float, totals: Floats, gini: bool) -> float:
     n_classes, total, gain = len(totals) - 1, totals[-1], 0.0
     if gini:
         copies = 2 if n_classes == 2 else 1
@@ -144,7 +139,7 @@ def _gain(left: Floats, left_weight: float, totals: Floats, gini: bool) -> float
     return gain + largest(left[:n_classes]) - largest(totals[:n_classes])
 
 
-@inner
+@shared
 def scan_bucket(
     data: Presorted,
     weights: ClassWeights,
@@ -158,14 +153,15 @@ def scan_bucket(
     Return the best gain, and the first cut that gains `enough` as `2 * rank + missing_left`.
     """
     feature, bucket = place
-    start, end = np.int64(data.starts[feature, bucket]), np.int64(data.starts[feature, bucket + 1])
-    order = data.order[feature, start : start + data.inside[feature, bucket]]
+    at = data.first_bucket[feature] + bucket
+    start, end = np.int64(data.starts[at]), np.int64(data.starts[at + 1])
+    order = data.order[data.first_rank[feature] + start :][: data.inside[at]]
     for k in range(len(order)):
         prefetch(weights.stored, order[k] & ROW_BITS)
         prefetch(data.labels, order[k] & ROW_BITS)
 
     best, first, left = 0.0, NO_CUT, scratch.left
-    for missing_left in range(_n_directions(data, feature)):
+    for missing_left in range(1 + data.has_missing[feature]):
         for c in range(len(left)):
             left[c] = scratch.below[c, bucket] + missing_left * scratch.missing[c]
         left_weight = left[-1]
@@ -181,7 +177,7 @@ def scan_bucket(
                 for c in range(len(left)):
                     left[c] = scratch.below[c, bucket + 1] + missing_left * scratch.missing[c]
                 rank, left_weight = end - 1, left[-1]
-            gain = _gain(left, left_weight, scratch.totals, gini)
+            gain = cut_gain(left, left_weight, scratch.totals, gini)
             best = max(best, gain)
             if gain >= enough and (first == NO_CUT or 2 * rank + missing_left < first):
                 first = 2 * rank + missing_left

@@ -1,19 +1,22 @@
 """The one model: raw score = base + the sum of one leaf from each tree."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
 
-from fastboost.jit import map_threads
+from fastboost.data.table import Table
+from fastboost.jit import map_threads, spans
 from fastboost.kernels import predict
-from fastboost.records import WORD, Array, Floats, Ints, RowSource, Trees
+from fastboost.kernels.predict import Span
+from fastboost.records import WORD, Array, Floats, Ints, Masks, Trees
 
 Result = TypeVar("Result")
 
 _VISITS_PER_SPAN = 2**20  # rows times trees: about a millisecond, which is worth a thread
+_FEWEST_WORDS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,38 +30,63 @@ class Forest:
     def n_trees(self) -> int:
         return len(self.trees.first_output)
 
-    def scores(self, table: RowSource, n_threads: int) -> Floats:
+    def renumbered(self, features: Ints, n_features: int) -> "Forest":
+        """The same model for a wider table, in which its k-th feature is `features[k]`."""
+        nodes = self.trees.nodes.copy()
+        nodes["feature"] = features[nodes["feature"]]
+        return replace(self, trees=self.trees._replace(nodes=nodes), n_features=n_features)
+
+    def tree(self, number: int) -> "Forest":
+        """One tree as a forest of its own."""
+        start, stop = self.trees.roots[number : number + 2]
+        alone = self.trees._replace(
+            nodes=self.trees.nodes[start:stop],
+            values=self.trees.values[start:stop],
+            roots=np.array([0, stop - start]),
+            first_output=self.trees.first_output[number : number + 1],
+        )
+        return Forest(np.zeros_like(self.base), alone, 1, self.n_features)
+
+    def left_levels(self, node: int) -> Ints:
+        """The level numbers that a categorical split sends left."""
+        first, n_words = self.trees.nodes[["first_word", "n_words"]][node].tolist()
+        words = self.trees.level_sets[first : first + n_words, None]
+        return np.flatnonzero(words >> np.arange(WORD, dtype=np.uint64) & 1)
+
+    def scores(self, table: Table, n_threads: int) -> Floats:
         """[row, output]."""
         scores = np.full((table.n_rows, len(self.base)), self.base)
         self._add_trees(table, 0, self.n_trees, scores, n_threads)
         return scores
 
-    def staged_scores(self, table: RowSource, n_threads: int) -> Iterator[Floats]:
+    def staged_scores(self, table: Table, n_threads: int) -> Iterator[Floats]:
         """The scores after each round."""
         scores = np.full((table.n_rows, len(self.base)), self.base)
         for first in range(0, self.n_trees, self.trees_per_round):
             self._add_trees(table, first, first + self.trees_per_round, scores, n_threads)
             yield scores.copy()
 
-    def leaves(self, table: RowSource, n_threads: int) -> Ints:
+    def leaves(self, table: Table, n_threads: int) -> Ints:
         """[row, tree]: the node that each row ends in, counted from the tree's root."""
         leaves = np.empty((table.n_rows, self.n_trees), np.int64)
 
-        def work(span: slice, block: Array, tile: predict.Tile) -> None:
-            predict.find_leaves(self.trees, block, tile, leaves[span])
+        def work(span: Span, tile: predict.Tile) -> None:
+            predict.find_leaves(self.trees, table.source, span, tile, leaves)
 
-        self._map_blocks(work, table, 0, self.n_trees, n_threads)
+        self._map_spans(work, table, 0, self.n_trees, n_threads)
         return leaves
 
-    def staged_errors(self, table: RowSource, labels: Array, weights: Floats, n_threads: int) -> Floats:
+    def staged_errors(self, table: Table, labels: Array, weights: Floats, n_threads: int) -> Floats:
         """For a classifier with a base of 0: the weighted error rate after each tree."""
 
-        def work(span: slice, block: Array, tile: predict.Tile) -> Floats:
+        def work(span: Span, tile: predict.Tile) -> Floats:
             mistakes = np.zeros(self.n_trees)
-            predict.weigh_mistakes(self.trees, block, labels[span], weights[span], tile, mistakes)
+            predict.weigh_mistakes(
+                self.trees, table.source, span, tile, (labels, weights), mistakes
+            )
             return mistakes
 
-        return sum(self._map_blocks(work, table, 0, self.n_trees, n_threads)) / weights.sum()
+        return sum(self._map_spans(work, table, 0, self.n_trees, n_threads)) / weights.sum()
 
     def importances(self) -> Floats:
         """Each feature's share of the gain of all splits; all zero if there are none."""
@@ -66,35 +94,43 @@ class Forest:
         gains = np.bincount(nodes["feature"], nodes["gain"], self.n_features)
         return gains / (gains.sum() or 1)
 
-    def _add_trees(self, table: RowSource, first: int, end: int, scores: Floats, n_threads: int) -> None:
-        def work(span: slice, block: Array, tile: predict.Tile) -> None:
-            predict.add_trees(self.trees, first, end, block, tile, scores[span])
+    def _add_trees(
+        self, table: Table, first: int, end: int, scores: Floats, n_threads: int
+    ) -> None:
+        def work(span: Span, tile: predict.Tile) -> None:
+            predict.add_trees(self.trees, table.source, span, tile, (first, end), scores)
 
-        self._map_blocks(work, table, first, end, n_threads)
+        self._map_spans(work, table, first, end, n_threads)
 
-    def _map_blocks(
+    def _map_spans(
         self,
-        work: Callable[[slice, Array, predict.Tile], Result],
-        table: RowSource,
+        work: Callable[[Span, predict.Tile], Result],
+        table: Table,
         first: int,
         end: int,
         n_threads: int,
     ) -> list[Result]:
-        features = self._used_features if end - first == self.n_trees else self._features(first, end)
+        features = (
+            self._used_features if end - first == self.n_trees else self._features(first, end)
+        )
 
-        def on_span(span: slice) -> Result:
+        n_slots = len(self._used_features) + 1
+
+        def on_span(span: Span) -> Result:
             tile = predict.Tile(
+                self._slots,
                 features,
-                values=np.empty((self.n_features, WORD)),
-                missing=np.empty(self.n_features, np.uint64),
+                values=np.zeros((n_slots, WORD)),
+                missing=np.zeros(n_slots, np.uint64),
                 scores=np.zeros((len(self.base), WORD)),
                 top=np.empty((2, WORD)),
                 visits=np.empty((2, self._most_nodes), np.int64),
                 reach=np.empty(self._most_nodes, np.uint64),
             )
-            return work(span, table.block(span), tile)
+            return work(span, tile)
 
-        return map_threads(on_span, table.spans(_VISITS_PER_SPAN // (end - first)), n_threads)
+        n_words = max(_VISITS_PER_SPAN // (end - first + len(features)) // WORD, _FEWEST_WORDS)
+        return map_threads(on_span, spans(table.n_rows, n_words * WORD), n_threads)
 
     def _features(self, first: int, end: int) -> Ints:
         nodes = self.trees.nodes[self.trees.roots[first] : self.trees.roots[end]]
@@ -105,5 +141,25 @@ class Forest:
         return self._features(0, self.n_trees)
 
     @cached_property
+    def _slots(self) -> Ints:
+        slots = np.full(self.n_features, len(self._used_features))
+        slots[self._used_features] = np.arange(len(self._used_features))
+        return slots
+
+    @cached_property
     def _most_nodes(self) -> int:
         return int(np.diff(self.trees.roots).max())
+
+
+def attach_level_sets(nodes: Array, numbers: Ints, left_levels: Sequence[Array]) -> Masks:
+    """Make these nodes send these levels left, and return the `level_sets` that they point to."""
+    n_words = np.array([int(levels.max(initial=0)) // WORD + 1 for levels in left_levels], np.int64)
+    first_words = n_words.cumsum() - n_words
+    nodes["first_word"][numbers], nodes["n_words"][numbers] = first_words, n_words
+    levels = np.concatenate(
+        [np.empty(0, np.uint64), *left_levels], dtype=np.uint64, casting="unsafe"
+    )
+    words = np.repeat(first_words, list(map(len, left_levels))) + (levels // WORD).astype(np.int64)
+    level_sets = np.zeros(n_words.sum(), np.uint64)
+    np.bitwise_or.at(level_sets, words, np.uint64(1) << levels % WORD)
+    return level_sets

@@ -7,9 +7,20 @@ from typing import NamedTuple
 from fastboost.jit.simd import MAX_PANEL_WIDTH
 
 _CELLS_PER_THREAD = 20_000  # less is done before a helper has heard of it
-_SHARD_ROWS_PER_LEAF = 1500  # fewer cost more to merge than to count
+_CELLS_PER_MERGED_BIN = 6  # with fewer to count in a node, a shard costs more than it saves
+_MERGE_OVERHEAD_BINS = 500
 _WIDE_COLUMNS = 24  # enough that the work done once per row hardly shows
 _NARROW_COLUMNS = 4
+
+
+class Work(NamedTuple):
+    n_rows: int
+    n_columns: int  # in panels
+    n_listed: int  # the features outside panels
+    n_cells: int  # additions for a histogram of all rows
+    n_bins: int
+    n_outputs: int
+    n_leaves: int
 
 
 class Plan(NamedTuple):
@@ -22,7 +33,7 @@ class Plan(NamedTuple):
 
     @property
     def strips(self) -> list[tuple[int, int]]:
-        return list(pairwise(range(0, self.n_panels + 1, self.n_panels // self.n_strips)))
+        return list(pairwise(self.n_panels * s // self.n_strips for s in range(self.n_strips + 1)))
 
     @property
     def n_tasks(self) -> int:
@@ -34,28 +45,28 @@ class Plan(NamedTuple):
         return self.n_crews * self.n_tasks
 
 
-def plan_threads(
-    n_threads: int, n_rows: int, n_columns: int, n_outputs: int, max_leaves: int
-) -> Plan:
-    n_threads = max(1, min(n_threads, n_rows * n_columns * n_outputs // _CELLS_PER_THREAD))
-    n_shards, n_strips = _share_one_tree(n_threads, n_rows, n_columns, max_leaves)
+def plan_threads(n_threads: int, work: Work) -> Plan:
+    n_outputs = work.n_outputs
+    n_threads = max(1, min(n_threads, work.n_cells * n_outputs // _CELLS_PER_THREAD))
+    n_shards, n_strips = _share_one_tree(n_threads, work)
     # Whole trees need no hand-offs, but leave threads idle unless the outputs divide evenly.
     speed_of_crews = n_outputs / math.ceil(n_outputs / n_threads)
     speed_of_sharing = (n_shards * n_strips) ** (0.9 if n_shards > 1 else 0.6)
     n_crews = 1
     if speed_of_crews > speed_of_sharing:
         n_crews, n_shards, n_strips = min(n_threads, n_outputs), 1, 1
-    n_panels = n_strips * math.ceil(n_columns / n_strips / MAX_PANEL_WIDTH)
+    n_panels = n_strips * math.ceil(work.n_columns / n_strips / MAX_PANEL_WIDTH)
     return Plan(n_crews, n_shards, n_strips, n_panels)
 
 
-def _share_one_tree(n_threads: int, n_rows: int, n_columns: int, n_leaves: int) -> tuple[int, int]:
-    most_shards = max(1, n_rows // (_SHARD_ROWS_PER_LEAF * n_leaves))
-    most_strips = max(1, n_columns // _NARROW_COLUMNS)
+def _share_one_tree(n_threads: int, work: Work) -> tuple[int, int]:
+    merge_cost = _CELLS_PER_MERGED_BIN * (work.n_bins + _MERGE_OVERHEAD_BINS)
+    most_shards = max(1, work.n_cells // (work.n_leaves * merge_cost))
+    most_strips = max(1, (work.n_columns + work.n_listed) // _NARROW_COLUMNS)
     grids = [
         (min(n_threads // n_strips, most_shards), n_strips)
         for n_strips in range(1, min(n_threads, most_strips) + 1)
     ]
     # The most threads; then as many strips as stay wide, since strips need no merging.
-    wide_strips = n_columns // _WIDE_COLUMNS
+    wide_strips = work.n_cells // work.n_rows // _WIDE_COLUMNS
     return max(grids, key=lambda grid: (math.prod(grid), -abs(grid[1] - wide_strips)))

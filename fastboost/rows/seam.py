@@ -26,7 +26,7 @@ class TreeRows(Protocol):
     def split(self, tree: Array, node: int, smaller: int, fill: bool, histogram: Ints) -> None:
         """Divide the node's rows between its children, and if `fill`, count the smaller one's."""
 
-    def fill_histogram(self, node: int, histogram: Ints) -> None:
+    def fill_histogram(self, tree: Array, node: int, histogram: Ints) -> None:
         """Write the cumulative histogram of the node's sampled training rows."""
 
     def add_leaves(self, tree: Array) -> None:

@@ -6,16 +6,17 @@ import numpy as np
 
 from fastboost.jit import Board, Pinned, compiled_methods, inner, kernel, parallel
 from fastboost.kernels import histogram, rowsets
-from fastboost.kernels.rowsets import Rule
+from fastboost.kernels.partition import Marks, partition
 from fastboost.kernels.sampling import ROW_STREAM, derive, sample_rows
 from fastboost.records import (
     WORD,
     Array,
-    Bytes,
+    Binned,
     FixedPoint,
     Floats,
     Indices,
     Ints,
+    Lists,
     Masks,
     Panels,
     RowSets,
@@ -30,14 +31,16 @@ class Worker(NamedTuple):
     The workers of a shard each partition it, which costs less than sharing the result.
     """
 
-    bins: Bytes  # [feature, row], shared
+    binned: Binned  # shared
     panels: Panels  # shared
+    lists: Lists | None  # those of its strip; None if all features are in panels
     sampled: Masks  # [word], shared
     words: tuple[int, int]  # the shard
     strip: tuple[int, int]
     scored: tuple[int, int]  # the rows of the shard whose scores it updates
     partial: Ints  # [2, bin]: the shard's histogram; empty for the first, which needs no copy
     sets: RowSets
+    marks: Marks
     listed: Indices
     cells: Ints  # all zero between calls
     leaves: Array  # [row of the shard]
@@ -63,12 +66,10 @@ class CrewRows(NamedTuple):
         return _units(self)
 
     def split(self, tree: Array, node: int, smaller: int, fill: bool, histogram: Ints) -> None:
-        split = tree[node]
-        rule = Rule(node, np.int64(split.left), np.int64(split.feature), np.int64(split.cut), split.missing_left)
-        _work(self, rule, smaller, fill, histogram)
+        _work(self, (tree, node), smaller, fill, histogram)
 
-    def fill_histogram(self, node: int, histogram: Ints) -> None:
-        _work(self, Rule(_NO_NODE, 0, 0, 0, False), node, np.bool_(True), histogram)
+    def fill_histogram(self, tree: Array, node: int, histogram: Ints) -> None:
+        _work(self, (tree, np.int64(_NO_NODE)), node, np.bool_(True), histogram)
 
     def add_leaves(self, tree: Array) -> None:
         _add_leaves(self.board, len(self.workers), self.workers, tree, self.scores[self.output[0]])
@@ -81,9 +82,9 @@ def _units(rows: CrewRows) -> FixedPoint:
 
 
 @inner
-def _work(rows: CrewRows, rule: Rule, node: int, fill: bool, out: Ints) -> None:
+def _work(rows: CrewRows, split: tuple[Array, int], node: int, fill: bool, out: Ints) -> None:
     n_tasks, source = len(rows.workers), (rows.derivatives[rows.output[0]], _units(rows))
-    _split_and_count(rows.board, n_tasks, rows.workers, rule, node, fill, source, out)
+    _split_and_count(rows.board, n_tasks, rows.workers, split, node, fill, source, out)
     if fill and len(rows.partials):
         _merge(rows.board, n_tasks, n_tasks, rows.partials, out)
 
@@ -97,7 +98,7 @@ def _fill_roots(task: int, workers: Pinned[Worker]) -> None:
 def _split_and_count(
     task: int,
     workers: Pinned[Worker],
-    rule: Rule,
+    split: tuple[Array, int],
     node: int,
     fill: bool,
     source: tuple[Floats, FixedPoint],
@@ -105,14 +106,31 @@ def _split_and_count(
 ) -> None:
     worker, (derivatives, units) = workers[task], source
     sets, panels, listed, cells = worker.sets, worker.panels, worker.listed, worker.cells
-    if rule.node != _NO_NODE:
-        rowsets.partition(sets, worker.bins[rule.feature], rule, node)
-    for panel in range(worker.strip[0], worker.strip[1] if fill else 0):
+    if split[1] != _NO_NODE:
+        partition(sets, worker.binned, worker.marks, split[0], split[1], node)
+    if not fill:
+        return
+    out = worker.partial if len(worker.partial) else out
+    for panel in range(worker.strip[0], worker.strip[1]):
         entry, end = sets.spans[node, 0], sets.spans[node, 1]
         while entry < end:
             entry, n_rows = rowsets.list_rows(sets, entry, end, worker.sampled, listed)
             histogram.add_rows(panels, panel, listed[:n_rows], derivatives, units, cells)
-        histogram.empty_cells(panels, panel, cells, worker.partial if len(worker.partial) else out)
+        histogram.empty_cells(panels, panel, cells, out)
+    _count_listed(worker, worker.lists, node, source, out)
+
+
+@inner
+def _count_listed(
+    worker: Worker, lists: Lists | None, node: int, source: tuple[Floats, FixedPoint], out: Ints
+) -> None:
+    if lists is None:
+        return
+    entry, end = worker.sets.spans[node, 0], worker.sets.spans[node, 1]
+    while entry < end and len(lists.features):
+        entry, n_rows = rowsets.list_rows(worker.sets, entry, end, worker.sampled, worker.listed)
+        histogram.add_listed(lists, worker.listed[:n_rows], source[0], source[1], worker.cells)
+    histogram.empty_listed(lists, worker.panels.first_bin, worker.cells, out)
 
 
 @parallel

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fastboost.data.sample import Sample
-from fastboost.data.sorting import presort
-from fastboost.data.table import threshold_between
+from fastboost.data.presorted import presort
+from fastboost.data.sorting import threshold_between
 from fastboost.jit import Pinned, Team, aligned_zeros
 from fastboost.kernels.stumps import NO_CUT, Scratch
 from fastboost.records import ROW_BITS, WORD, Array, Changes, ClassWeights, Floats, Ints, Presorted
@@ -21,10 +21,11 @@ _MAX_LOG_BOOST = 200  # beyond it, the other rows have no weight to speak of eit
 
 
 class Cut(NamedTuple):
-    """A stump, by its place in a feature's order."""
+    """A stump, by its place in a feature's order or by its levels."""
 
     feature: int
     rank: int  # of the last present value on the left; -1 for a constant
+    left_levels: Ints | None
     missing_left: bool
     votes: tuple[int, int]
     n_left: int
@@ -38,7 +39,9 @@ class SortedRows:
         table, labels, weights = sample.take(np.argsort(sample.targets, kind="stable"))
         self._table, self._data = table, presort(table, labels, n_classes, n_threads)
         data, n_rows, n_features = self._data, table.n_rows, table.n_features
-        n_tasks = max(1, min(n_threads, n_features, n_rows * n_features // _CELLS_PER_THREAD))
+        n_tasks = max(
+            1, min(n_threads, n_features, int(table.n_entries.sum()) // _CELLS_PER_THREAD)
+        )
         self.team = Team(n_tasks)
 
         stored = np.ones(n_rows) if weights is None else weights / weights.max()
@@ -54,6 +57,7 @@ class SortedRows:
             class_weights,
             changes,
             goes_right=np.zeros(n_rows + WORD, np.uint8),
+            left_levels=np.zeros(data.n_buckets.max() + 1, np.uint8),
             by_block=np.empty((len(changes.labels), 3)),
             side_weights=np.empty((2, n_classes)),
             n_rows=np.empty((2, n_classes), np.int64),
@@ -64,14 +68,18 @@ class SortedRows:
 
     def best_stump(self) -> Cut:
         """Call it once, and then once after each `reweight`."""
-        feature, cut = best_cut(self.team.board, self._searchers)
+        data, sides, n_rows = self._data, self._sides[0], self._table.n_rows
+        feature, cut = best_cut(self.team.board, self._searchers, sides.left_levels)
+        levels, missing_left = None, cut != NO_CUT and bool(cut & 1)
+        if cut != NO_CUT and data.is_categorical[feature]:
+            goes_left = sides.left_levels[: data.n_buckets[feature] + 1]
+            goes_left ^= goes_left[-2]  # a model sends right the levels that it does not list
+            levels, missing_left = np.flatnonzero(goes_left[:-2]), bool(goes_left[-1])
         left_vote, right_vote, error = divide(self.team.board, self._sides, feature, cut)
-        n_left, n_rows = sum(self._sides[0].n_rows[0].tolist()), self._table.n_rows
-        if self._data.starts[feature, self._data.n_buckets[feature]] < n_rows:
-            missing_left = cut != NO_CUT and bool(cut & 1)
-        else:  # no missing value to learn from: follow most of the rows
+        n_left = sum(sides.n_rows[0].tolist())
+        if not data.has_missing[feature]:  # nothing to learn from: follow most of the rows
             missing_left = 2 * n_left > n_rows
-        return Cut(feature, cut >> 1, missing_left, (left_vote, right_vote), n_left, error)
+        return Cut(feature, cut >> 1, levels, missing_left, (left_vote, right_vote), n_left, error)
 
     def reweight(self, cut: Cut, log_boost: float) -> None:
         """Raise the weights of the latest stump's mistakes."""
@@ -85,9 +93,10 @@ class SortedRows:
         return self._sides[0].n_rows[(0, 1), cut.votes].sum() == self._table.n_rows
 
     def thresholds(self, features: Ints, ranks: Ints) -> Floats:
-        """Cuts in the features' own values."""
-        rows = self._data.order[features, [ranks, ranks + 1]] & ROW_BITS
-        below, above = self._table.cells(rows, features)
+        """Numeric cuts in the features' own values."""
+        at = self._data.first_rank[features] + ranks
+        rows = (self._data.order[np.column_stack([at, at + 1])] & ROW_BITS).astype(np.int64)
+        below, above = self._table.values_at(rows, np.column_stack([features, features])).T
         return np.where(np.isnan(above), np.inf, threshold_between(below, above))
 
 
@@ -97,15 +106,31 @@ def _make_searcher(
     def zeros(*shape: int) -> Floats:
         return aligned_zeros(shape, np.float64)
 
-    first, end = features
-    n_classes, width = len(weights.scales), int(data.n_buckets[first:end].max()) + 1
+    n_classes, widths = len(weights.scales), data.n_buckets[slice(*features)] + 1
+    first_bound, widest = widths.cumsum() - widths, int(widths.max())
     by_class = [zeros(n_classes + 1) for _ in range(3)]
-    scratch = Scratch(zeros(n_classes + 1, width), *by_class, zeros(4, width))
-    sums, bounds = zeros(end - first, n_classes, width), zeros(end - first, width)
-    return Searcher(data, weights, changes, gini, first, sums, bounds, zeros(end - first), zeros(1), scratch)
+    return Searcher(
+        data,
+        weights,
+        changes,
+        gini,
+        first_feature=features[0],
+        widths=widths,
+        first_bound=first_bound,
+        first_sum=first_bound * n_classes,
+        sums=zeros(widths.sum() * n_classes),
+        bounds=zeros(widths.sum()),
+        gains=zeros(len(widths)),
+        best=zeros(1),
+        scratch=Scratch(zeros(n_classes + 1, widest), *by_class, zeros(4, widest)),
+        entries=aligned_zeros((widest,), np.int64) if data.is_categorical.any() else None,
+        left_levels=aligned_zeros((widest,), np.uint8),
+    )
 
 
 def _all_weights(stored: Floats, labels: Array, first_row: Ints) -> Changes:
     bounds = np.union1d(first_row, np.arange(0, len(stored), _BLOCK_ROWS))
     rows = np.arange(len(stored), dtype=np.uint32)
-    return Changes(bounds, labels[bounds[:-1]].astype(np.int64), bounds[1:].copy(), rows, stored.copy())
+    return Changes(
+        bounds, labels[bounds[:-1]].astype(np.int64), bounds[1:].copy(), rows, stored.copy()
+    )

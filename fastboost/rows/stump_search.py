@@ -4,11 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastboost.jit import Board, Pinned, inner, kernel, parallel
+from fastboost.jit import Board, Pinned, inner, kernel, matrix_at, parallel, shared
 from fastboost.kernels import stumps
-from fastboost.kernels.reweighting import apply_changes
+from fastboost.kernels.level_stumps import best_levels
+from fastboost.kernels.reweighting import apply_changes, recount_sparse
 from fastboost.kernels.stumps import NO_CUT, TIE, Scratch
-from fastboost.records import Changes, ClassWeights, Floats, Presorted
+from fastboost.records import Bytes, Changes, ClassWeights, Floats, Ints, Presorted
 
 
 class Searcher(NamedTuple):
@@ -19,61 +20,100 @@ class Searcher(NamedTuple):
     changes: Changes
     gini: bool
     first_feature: int
-    sums: Floats  # [own feature, class, bucket], in stored weights
-    bounds: Floats  # [own feature, bucket]
+    widths: Ints  # [own feature]: its buckets, with the missing one
+    first_bound: Ints  # [own feature]
+    first_sum: Ints  # [own feature]
+    sums: Floats  # for each own feature, [class, bucket], in stored weights
+    bounds: Floats
     gains: Floats  # [own feature]: its highest bound, and then its best gain if that could win
     best: Floats  # [1]: the best gain that it has seen this round
     scratch: Scratch
+    entries: Ints | None  # [level]; None without categorical features
+    left_levels: Bytes  # [level]
 
 
 @kernel
-def best_cut(board: Board, searchers: Pinned[Searcher]) -> tuple[int, int]:
-    """Return the feature, and `2 * (the last rank on the left) + missing_left` or NO_CUT."""
+def best_cut(board: Board, searchers: Pinned[Searcher], left_levels: Bytes) -> tuple[int, int]:
+    """Return the feature, and `2 * (the last rank on the left) + missing_left` or NO_CUT.
+
+    For a categorical feature, the cut is 0 and `left_levels` marks the buckets on the left.
+    """
     _survey(board, len(searchers), searchers)
     _refine(board, len(searchers), searchers, _best_seen(searchers))
     best = _best_seen(searchers)
     for task in range(len(searchers) if best > 2 * TIE else 0):
         searcher = searchers[task]
         for own in range(len(searcher.gains) if searcher.best[0] >= best - TIE else 0):
-            if searcher.gains[own] >= best - TIE:
-                return searcher.first_feature + own, _scan(searcher, own, best, best - TIE)[1]
+            feature = searcher.first_feature + own
+            if searcher.gains[own] < best - TIE:
+                continue
+            if searcher.data.is_categorical[feature]:
+                _level_gain(searcher, own, left_levels)
+                return feature, 0
+            return feature, _scan(searchers, task, own, best, best - TIE)[1]
     return 0, NO_CUT
 
 
 @parallel
 def _survey(task: int, searchers: Pinned[Searcher]) -> None:
     """Bring the sums up to date, bound every bucket, and find a gain that the winner must match."""
-    data, weights, changes, gini, first_feature, sums, bounds, gains, best, scratch = searchers[task]
-    best[0] = 0.0
-    for first in range(0, len(sums), 4):
-        apply_changes(changes, data.buckets[first_feature + first :], sums[first : first + 4])
-        for own in range(first, min(first + 4, len(sums))):
-            feature = first_feature + own
-            stumps.accumulate(sums[own], data.n_buckets[feature], weights.scales, scratch)
-            gains[own], bucket = stumps.bound_buckets(data, feature, gini, scratch, bounds[own])
-            if gains[own] > 0 and bounds[own, bucket] > best[0]:
-                gain, _ = stumps.scan_bucket(data, weights, (feature, bucket), gini, np.inf, scratch)
-                best[0] = max(best[0], gain)
+    searcher, best, n_classes = searchers[task], 0.0, len(searchers[task].weights.scales)
+    data, weights, gini, scratch = searcher.data, searcher.weights, searcher.gini, searcher.scratch
+    for own in range(len(searcher.gains)):
+        feature = searcher.first_feature + own
+        sums = matrix_at(searcher.sums, searcher.first_sum[own], n_classes, searcher.widths[own])
+        if len(data.buckets) == 0:
+            recount_sparse(data, feature, weights, sums)
+        elif own % 4 == 0:
+            buckets = data.buckets[feature : feature + min(4, len(searcher.gains) - own)]
+            first_sum, widths = searcher.first_sum[own:], searcher.widths[own:]
+            apply_changes(searcher.changes, buckets, first_sum, widths, searcher.sums)
+
+        if data.is_categorical[feature]:
+            searcher.gains[own] = _level_gain(searcher, own, searcher.left_levels)
+            best = max(best, searcher.gains[own])
+            continue
+        bounds = searcher.bounds[searcher.first_bound[own] :]
+        stumps.accumulate(sums, weights.scales, scratch)
+        searcher.gains[own], bucket = stumps.bound_buckets(data, feature, gini, scratch, bounds)
+        if searcher.gains[own] > 0 and bounds[bucket] > best:
+            best = max(
+                best, stumps.scan_bucket(data, weights, (feature, bucket), gini, np.inf, scratch)[0]
+            )
+    searcher.best[0] = best
 
 
 @parallel
 def _refine(task: int, searchers: Pinned[Searcher], floor: float) -> None:
     searcher = searchers[task]
     for own in range(len(searcher.gains)):
+        if searcher.data.is_categorical[searcher.first_feature + own]:
+            continue
         gain = 0.0
         if searcher.gains[own] > _least_bound(floor):
-            gain, _ = _scan(searcher, own, floor, np.inf)
+            gain, _ = _scan(searchers, task, own, floor, np.inf)
         searcher.gains[own], floor = gain, max(floor, gain)
         searcher.best[0] = max(searcher.best[0], gain)
 
 
 @inner
-def _scan(searcher: Searcher, own: int, floor: float, enough: float) -> tuple[float, int]:
+def _level_gain(searcher: Searcher, own: int, left_levels: Bytes) -> float:
+    scales = searcher.weights.scales
+    sums = matrix_at(searcher.sums, searcher.first_sum[own], len(scales), searcher.widths[own])
+    return best_levels(sums, scales, searcher.gini, searcher.scratch, searcher.entries, left_levels)
+
+
+@shared
+def _scan(
+    searchers: Pinned[Searcher], task: int, own: int, floor: float, enough: float
+) -> tuple[float, int]:
     """Scan the buckets that could reach `floor`, as far as the first cut that gains `enough`."""
+    searcher = searchers[task]
     data, weights, scratch = searcher.data, searcher.weights, searcher.scratch
     feature = searcher.first_feature + own
-    bounds = searcher.bounds[own, : data.n_buckets[feature]]
-    stumps.accumulate(searcher.sums[own], len(bounds), weights.scales, scratch)
+    bounds = searcher.bounds[searcher.first_bound[own] :][: data.n_buckets[feature]]
+    sums = matrix_at(searcher.sums, searcher.first_sum[own], len(weights.scales), len(bounds) + 1)
+    stumps.accumulate(sums, weights.scales, scratch)
     best, cut, bucket = 0.0, NO_CUT, _next_above(bounds, np.int64(0), _least_bound(floor))
     while cut == NO_CUT and bucket < len(bounds):
         place = feature, bucket

@@ -18,6 +18,7 @@ class Sides(NamedTuple):
     weights: ClassWeights
     changes: Changes
     goes_right: Bytes  # [row], with a word to spare
+    left_levels: Bytes  # [bucket], of a categorical stump
     by_block: Floats  # [block, (left weight, right weight, right rows)], in stored weights
     side_weights: Floats  # [side, class]
     n_rows: Ints  # [side, class]
@@ -28,15 +29,10 @@ class Sides(NamedTuple):
 @kernel
 def divide(board: Board, pinned: Pinned[Sides], feature: int, cut: int) -> tuple[int, int, float]:
     """Weigh the two sides of a cut from the rows themselves. Return their votes and the error."""
-    sides, n_tasks, n_left, bucket = pinned[0], len(board), (cut >> 1) + 1, 0
+    sides = pinned[0]
     data, weights, changes = sides.data, sides.weights, sides.changes
-    while bucket < data.n_buckets[feature] and data.starts[feature, bucket + 1] <= n_left:
-        bucket += 1
-    last_right = data.n_buckets[feature] - (cut != NO_CUT and cut & 1)
-    _mark(board, n_tasks, n_tasks, data.buckets[feature], bucket, last_right, sides.goes_right)
-    for rank in range(data.starts[feature, bucket], n_left):
-        sides.goes_right[data.order[feature, rank] & ROW_BITS] = 0
-    _weigh(board, n_tasks, n_tasks, pinned)
+    _mark_sides(board, sides, feature, cut)
+    _weigh(board, len(board), len(board), pinned)
 
     for c in range(len(weights.scales)):
         sides.side_weights[0, c] = sides.side_weights[1, c] = sides.n_rows[1, c] = 0
@@ -47,11 +43,13 @@ def divide(board: Board, pinned: Pinned[Sides], feature: int, cut: int) -> tuple
         sides.n_rows[1, c] += np.int64(sides.by_block[block, 2])
 
     right_vote = _vote(sides.side_weights[1])
-    left_vote = _vote(sides.side_weights[0]) if n_left else right_vote
+    left_vote = _vote(sides.side_weights[0]) if cut != NO_CUT else right_vote
     wrong = total = 0.0
     for c in range(len(weights.scales)):
         sides.n_rows[0, c] = data.first_row[c + 1] - data.first_row[c] - sides.n_rows[1, c]
-        wrong += sides.side_weights[0, c] * (c != left_vote) + sides.side_weights[1, c] * (c != right_vote)
+        wrong += sides.side_weights[0, c] * (c != left_vote) + sides.side_weights[1, c] * (
+            c != right_vote
+        )
         total += sides.side_weights[0, c] + sides.side_weights[1, c]
     return left_vote, right_vote, wrong / total
 
@@ -85,6 +83,43 @@ def reweight(board: Board, pinned: Pinned[Sides], votes: tuple[int, int], boost:
     for c in range(len(weights.scales) if start_again else 0):
         weights.scales[c], sides.drift[c] = 1.0, 0.0
     return start_again
+
+
+@inner
+def _mark_sides(board: Board, sides: Sides, feature: int, cut: int) -> None:
+    data, goes_right, n_rows = sides.data, sides.goes_right, len(sides.data.labels)
+    order, starts = (
+        data.order[data.first_rank[feature] :],
+        data.starts[data.first_bucket[feature] :],
+    )
+    n_buckets, n_left, missing_left = data.n_buckets[feature], (cut >> 1) + 1, cut & 1
+    if cut == NO_CUT:
+        _fill(goes_right, True)
+    elif data.is_categorical[feature]:
+        for row in range(n_rows):
+            goes_right[row] = not sides.left_levels[data.buckets[feature, row]]
+    elif len(data.buckets):
+        bucket = 0
+        while bucket < n_buckets and starts[bucket + 1] <= n_left:
+            bucket += 1
+        last_right = n_buckets - missing_left
+        _mark(board, len(board), len(board), data.buckets[feature], bucket, last_right, goes_right)
+        for rank in range(starts[bucket], n_left):
+            goes_right[order[rank] & ROW_BITS] = False
+    else:
+        zeros_right = True
+        for rank in range(n_left):
+            zeros_right &= order[rank] & ROW_BITS != n_rows
+        _fill(goes_right, zeros_right)
+        end_right = starts[n_buckets + 1 - missing_left]
+        for rank in range(starts[n_buckets + 1]):
+            goes_right[order[rank] & ROW_BITS] = n_left <= rank < end_right
+
+
+@inner
+def _fill(flags: Bytes, value: bool) -> None:
+    for k in range(len(flags)):
+        flags[k] = value
 
 
 @inner

@@ -4,16 +4,17 @@ from itertools import pairwise
 
 import numpy as np
 
-from fastboost.data.bins import Binning, apply_bins
+from fastboost.data.binned import apply_bins
+from fastboost.data.lists import build_lists
 from fastboost.data.panels import build_panels, bundle_features
 from fastboost.data.sample import Sample
 from fastboost.jit import Pinned, Team, aligned_zeros
 from fastboost.kernels.derivatives import BLOCK_ROWS, Blocks, Targets
 from fastboost.kernels.histogram import FIRST_MEMBER_CELL
-from fastboost.kernels.rowsets import ENTRIES_AHEAD
+from fastboost.kernels.partition import ENTRIES_AHEAD, Marks
 from fastboost.losses import Loss
-from fastboost.records import WORD, Bytes, Floats, Ints, Panels, RowSets
-from fastboost.rows.plan import Plan, plan_threads
+from fastboost.records import BYTES, WORD, Binned, Binning, Floats, Ints, Lists, Panels, RowSets
+from fastboost.rows.plan import Plan, Work, plan_threads
 from fastboost.rows.seam import Losses
 from fastboost.rows.shards import CrewRows, Worker, resample
 
@@ -36,23 +37,32 @@ class ThreadRows:
         self._loss = loss
         self._total_weights = [sample.total_weight for sample in samples]
 
-        bins = apply_bins([sample.table for sample in samples], binning, n_threads)
+        binned = apply_bins([sample.table for sample in samples], binning, n_threads)
         # A bundle pays while a typical node has more rows than the bundle has codes.
         max_codes = min(256, self.n_train // max_leaves)
-        columns = bundle_features(bins, self.n_train, binning.first_bin, max_codes)
-        self.plan = plan_threads(n_threads, self.n_train, len(columns), loss.n_outputs, max_leaves)
+        columns = bundle_features(binned, self.n_train, binning.first_bin, max_codes)
+        self.n_cells = self.n_train * (len(columns) + len(binned.shorts)) + len(binned.entry_rows)
+        n_columns, n_bins = len(columns), int(binning.first_bin[-1])
+        n_listed = int(np.count_nonzero(binned.storage != BYTES))
+        work = Work(
+            self.n_train, n_columns, n_listed, self.n_cells, n_bins, loss.n_outputs, max_leaves
+        )
+        self.plan = plan_threads(n_threads, work)
         self.team = Team(self.plan.n_threads)
         panels = build_panels(columns, binning.first_bin, self.plan.n_panels, n_threads)
-        self.features_by_task = _share_features(panels, self.plan)
         del columns
+        lists = build_lists(binned, self.n_train, binning.first_bin, self.plan.n_strips, n_threads)
+        self.features_by_task = _share_features(panels, lists, self.plan)
 
         self._targets = _join(samples, loss.n_outputs)
         self._blocks = self._cut_blocks()
         self._scales = aligned_zeros((loss.n_outputs, 2), np.float64)
         self._count_bits = self.n_train.bit_length()
-        is_train = np.arange(bins.shape[1], dtype=np.uint32) < self.n_train
+        is_train = np.arange(binned.bytes.shape[1], dtype=np.uint32) < self.n_train
         self._sampled = np.packbits(is_train, bitorder="little").view(np.uint64)
-        self.crews = [self._make_crew(bins, panels, max_leaves) for _ in range(self.plan.n_crews)]
+        self.crews = [
+            self._make_crew(binned, panels, lists, max_leaves) for _ in range(self.plan.n_crews)
+        ]
 
     def set_scores(self, base: Floats) -> None:
         self._targets.scores[:] = base[:, None]
@@ -67,7 +77,7 @@ class ThreadRows:
         n_train_blocks = -(-self.n_train // BLOCK_ROWS)
         _, exponents = np.frexp(self._blocks.sizes[:, :, :n_train_blocks].sum(axis=2))
         bits = _SUM_BITS, min(_SUM_BITS, 62 - self._count_bits)
-        np.ldexp(1.0, np.minimum(bits - exponents, 500), out=self._scales)
+        np.ldexp(1.0, np.minimum(bits - exponents, 1000), out=self._scales)
 
         train = self._blocks.losses[:n_train_blocks].sum() / self._total_weights[0]
         if len(self._total_weights) == 1:
@@ -85,7 +95,9 @@ class ThreadRows:
             scratch=aligned_zeros((self.plan.n_threads, 2, BLOCK_ROWS), np.float64),
         )
 
-    def _make_crew(self, bins: Bytes, panels: Panels, max_leaves: int) -> CrewRows:
+    def _make_crew(
+        self, binned: Binned, panels: Panels, lists: list[Lists], max_leaves: int
+    ) -> CrewRows:
         plan, n_bins = self.plan, panels.first_bin[-1]
         partials = aligned_zeros((plan.n_shards - 1, 2, n_bins), np.int64)
         first_words = [self.n_train // WORD * s // plan.n_shards for s in range(plan.n_shards)]
@@ -94,20 +106,24 @@ class ThreadRows:
             scored = np.linspace(first, end, plan.n_strips + 1).astype(int) * WORD
             workers += [
                 Worker(
-                    bins,
+                    binned,
                     panels,
+                    own_lists if (binned.storage != BYTES).any() else None,
                     self._sampled,
                     words=(first, end),
                     strip=strip,
                     scored=own_rows,
                     partial=partials[shard - 1] if shard else np.empty((0, 0), np.int64),
                     sets=_make_row_sets(end - first, max_leaves, self._count_bits),
+                    marks=_make_marks(binned),
                     listed=aligned_zeros((_LISTED_ROWS,), np.uint32),
                     cells=aligned_zeros((2 * (FIRST_MEMBER_CELL + n_bins),), np.int64),
                     leaves=aligned_zeros(((end - first) * WORD,), np.uint16),
                     leaf_values=aligned_zeros((max_leaves,), np.float64),
                 )
-                for strip, own_rows in zip(plan.strips, pairwise(scored.tolist()), strict=True)
+                for strip, own_lists, own_rows in zip(
+                    plan.strips, lists, pairwise(scored.tolist()), strict=True
+                )
             ]
         return CrewRows(
             self.team.board,
@@ -121,12 +137,23 @@ class ThreadRows:
         )
 
 
-def _share_features(panels: Panels, plan: Plan) -> list[Ints]:
+def _share_features(panels: Panels, lists: list[Lists], plan: Plan) -> list[Ints]:
     """For each thread on a tree, the features whose histograms are likeliest in its cache."""
     first_members = panels.first_member[panels.first_column]
-    strips = [np.sort(panels.members[first_members[a] : first_members[b]]) for a, b in plan.strips]
+    strips = [
+        np.union1d(panels.members[first_members[a] : first_members[b]], own.features)
+        for (a, b), own in zip(plan.strips, lists, strict=True)
+    ]
     parts = [np.array_split(features, plan.n_shards) for features in strips]
     return [strip[shard] for shard in range(plan.n_shards) for strip in parts]
+
+
+def _make_marks(binned: Binned) -> Marks:
+    n_words = binned.bytes.shape[1] // WORD
+    return Marks(
+        left_bins=np.zeros(2**16, np.uint8) if binned.is_categorical.any() else None,
+        unlike_zero=np.zeros(n_words, np.uint64) if len(binned.zero_bin) else None,
+    )
 
 
 def _make_row_sets(n_words: int, max_leaves: int, log_rows: int) -> RowSets:

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from fastboost.data.sample import Sample
+from fastboost.data.sample import Sample, without_idle_features
 from fastboost.kernels.stumps import TIE
-from fastboost.model.forest import Forest
+from fastboost.model.forest import Forest, attach_level_sets
 from fastboost.records import NODE, Floats, Trees
 from fastboost.rows.sorted import Cut, SortedRows
 from fastboost.training.progress import Progress
@@ -26,6 +26,8 @@ def boost(
     sample: Sample, n_classes: int, settings: Settings, progress: Progress
 ) -> tuple[Forest, dict[str, Floats]]:
     """Return the forest and its history."""
+    n_features = sample.table.n_features
+    (sample,), features = without_idle_features([sample], 1)
     rows = SortedRows(sample, n_classes, settings.gini, settings.n_threads)
     stumps: list[Cut] = []
     alphas: list[float] = []
@@ -50,8 +52,13 @@ def boost(
     del rows
     weights = np.ones(len(sample.targets)) if sample.weights is None else sample.weights
     train_error = forest.staged_errors(sample.table, sample.targets, weights, settings.n_threads)
-    bound = _bound(epsilon, alpha)
-    return forest, {"epsilon": epsilon, "alpha": alpha, "bound": bound, "train_error": train_error}
+    history = {
+        "epsilon": epsilon,
+        "alpha": alpha,
+        "bound": _bound(epsilon, alpha),
+        "train_error": train_error,
+    }
+    return forest.renumbered(features, n_features), history
 
 
 def _vote(error: float, n_classes: int) -> float:
@@ -83,13 +90,18 @@ def _bound(epsilon: Floats, alpha: Floats) -> Floats:
 def _assemble(
     rows: SortedRows, stumps: list[Cut], alpha: Floats, sample: Sample, n_classes: int
 ) -> Forest:
-    feature, rank, missing_left, votes, n_left, _ = map(np.array, zip(*stumps, strict=True))
+    fields = ((s.feature, s.rank, s.missing_left, s.votes, s.n_left) for s in stumps)
+    feature, rank, missing_left, votes, n_left = map(np.array, zip(*fields, strict=True))
     n_rows, is_split = sample.table.n_rows, rank >= 0
+    by_level = is_split & sample.table.is_categorical[feature]
+    by_value = is_split & ~by_level
 
     nodes = np.zeros((len(stumps), 3), NODE)
     roots = nodes[:, 0]
     roots["left"], roots["feature"], roots["missing_left"] = is_split, feature, missing_left
-    roots["threshold"][is_split] = rows.thresholds(feature[is_split], rank[is_split])
+    roots["threshold"][by_value] = rows.thresholds(feature[by_value], rank[by_value])
+    left_levels = [stump.left_levels for stump in stumps if stump.left_levels is not None]
+    level_sets = attach_level_sets(roots, np.flatnonzero(by_level), left_levels)
     roots["gain"] = alpha * is_split  # importance goes by votes, as in scikit-learn
     nodes["n_rows"] = np.column_stack([np.full(len(stumps), n_rows), n_left, n_rows - n_left])
 
@@ -100,5 +112,11 @@ def _assemble(
 
     kept = np.column_stack([np.ones_like(is_split), is_split, is_split])  # a constant is one leaf
     first_nodes = np.append(0, np.cumsum(kept.sum(axis=1)))
-    trees = Trees(nodes[kept], np.ascontiguousarray(values[kept]), first_nodes, np.zeros_like(rank))
+    trees = Trees(
+        nodes[kept],
+        np.ascontiguousarray(values[kept]),
+        first_nodes,
+        np.zeros_like(rank),
+        level_sets,
+    )
     return Forest(np.zeros(values.shape[2]), trees, 1, sample.table.n_features)

@@ -8,32 +8,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastboost.jit import Board, Pinned, inner, parallel
+from fastboost.jit import Board, Pinned, inner, is_dismissed
 from fastboost.kernels import splits
-from fastboost.kernels.histogram import add_scaled
 from fastboost.kernels.sampling import derive, sample_features
 from fastboost.kernels.splits import TIE, Objective, Sums
-from fastboost.records import MISSING_BIN, Array, Bools, FixedPoint, Floats, Ints, TreeLimits
+from fastboost.records import Array, FixedPoint, Floats, Ints, TreeLimits
 from fastboost.rows.seam import TreeRows
+from fastboost.training.scanning import Scanner, choose_split, scan_features
 
 NO_SLOT = -1
-UNDECIDED = -1  # a node without missing values sends later ones the way of most of its rows
 SPARE_SLOTS = 2  # kept free, for the children of a node that had to give its histogram up
-
-
-CANDIDATE = np.dtype(
-    [(name, np.int64) for name in ("rank", "feature", "cut", "missing_left", "gradient", "packed")]
-)
-
-
-class Scanner(NamedTuple):
-    """One thread's part in finding the best splits of a pair of siblings."""
-
-    histograms: Ints  # [slot, 2, bin], shared
-    first_bin: Ints  # [feature + 1], shared
-    allowed: Bools  # [sibling, feature], shared
-    features: Ints  # its own, ascending
-    found: Array  # [sibling] of CANDIDATE
 
 
 class Growth(NamedTuple):
@@ -55,17 +39,17 @@ def grow(rows: TreeRows, growth: Growth, output: int, seed: int) -> int:
     objective = splits.objective_in(units, growth.limits)
 
     root = _take_first_slot(growth.free_slots)
-    rows.fill_histogram(np.int64(0), histograms[root])
+    rows.fill_histogram(tree, np.int64(0), histograms[root])
     last_bin = growth.scanners[0].first_bin[1] - 1  # of the first feature: it sums every row
     _make_leaf(tree[0], (histograms[root, 0, last_bin], histograms[root, 1, last_bin]), objective)
     tree[0].depth = growth.priorities[0] = 0
-    n_nodes, siblings, slots, subtract = 1, (0, 0), (root, NO_SLOT), False
+    n_nodes, siblings, slots, subtract = 1, (0, 0), (root, NO_SLOT), np.bool_(False)
 
     while n_nodes < 2 * growth.limits.max_leaves - 1:
         if slots[0] != NO_SLOT:
             _open(growth, siblings, slots, subtract, objective, seed)
         node = _first_best(growth.priorities[:n_nodes])
-        if node < 0:
+        if node < 0 or is_dismissed(growth.board):
             break
         siblings = _branch(growth, node, n_nodes, objective)
         n_nodes += 2
@@ -74,7 +58,7 @@ def grow(rows: TreeRows, growth: Growth, output: int, seed: int) -> int:
         slots = _slots_for_children(growth, node, siblings[1], n_nodes)
         rows.split(tree, node, siblings[0], slots[0] != NO_SLOT, histograms[slots[0]])
         if slots[1] != NO_SLOT and not subtract:
-            rows.fill_histogram(siblings[1], histograms[slots[1]])
+            rows.fill_histogram(tree, siblings[1], histograms[slots[1]])
 
     _set_values(tree[:n_nodes], objective, units, growth.limits.learning_rate)
     rows.add_leaves(tree[:n_nodes])
@@ -84,7 +68,12 @@ def grow(rows: TreeRows, growth: Growth, output: int, seed: int) -> int:
 @inner
 def _make_leaf(node: Any, sums: Sums, objective: Objective) -> None:
     node.gradient, node.packed = sums
-    node.n_rows, node.left, node.slot, node.gain = splits.row_count(sums, objective), 0, NO_SLOT, 0.0
+    node.n_rows, node.left, node.slot, node.gain = (
+        splits.row_count(sums, objective),
+        0,
+        NO_SLOT,
+        0.0,
+    )
 
 
 @inner
@@ -143,65 +132,19 @@ def _open(
         _can_split(growth.tree[siblings[0]], limits),
         slots[1] != NO_SLOT and _can_split(growth.tree[siblings[1]], limits),
     )
-    for k in range(2 if limits.features_per_node < search.allowed.shape[1] else 0):
-        sample_features(derive(seed, siblings[k]), limits.features_per_node, search.allowed[k])
-    _score_features(growth.board, len(scanners), scanners, slots, wanted, subtract, objective)
+    for k in range(2 if limits.feature_share < 1 else 0):
+        sample_features(derive(seed, siblings[k]), limits.feature_share, search.allowed[k])
+    scan_features(growth.board, len(scanners), scanners, slots, wanted, subtract, objective)
 
     for k in range(2):
         node = growth.tree[siblings[k]]
         if wanted[k]:
-            _choose_split(scanners, k, node, objective)
+            choose_split(scanners, k, node, objective)
             growth.priorities[siblings[k]] = node.gain
         if wanted[k] and node.gain > 0 and growth.free_slots[0] >= SPARE_SLOTS:
             node.slot = slots[k]
         else:
             _release(growth.free_slots, slots[k])
-
-
-@parallel
-def _score_features(
-    task: int,
-    scanners: Pinned[Scanner],
-    slots: tuple[int, int],
-    wanted: tuple[bool, bool],
-    subtract: bool,
-    objective: Objective,
-) -> None:
-    histograms, first_bin, allowed, features, found = scanners[task]
-    found[0].rank = found[1].rank = 0
-    for feature in features:
-        start, stop = first_bin[feature], first_bin[feature + 1]
-        if subtract:
-            add_scaled(histograms[slots[1]], histograms[slots[0]], np.int64(-1), start, stop)
-        for k in range(2):
-            if wanted[k] and allowed[k, feature]:
-                sums, best = histograms[slots[k]], found[k]
-                gradients, packed = sums[0, start:stop], sums[1, start:stop]
-                rank, cut, missing_left = splits.best_cut(gradients, packed, objective)
-                if rank > best.rank:
-                    best.rank, best.feature, best.cut = rank, feature, cut
-                    left = splits.left_sums(gradients, packed, cut, missing_left)
-                    best.gradient, best.packed = left
-                    best.missing_left = missing_left if packed[MISSING_BIN] else UNDECIDED
-
-
-@inner
-def _choose_split(scanners: Pinned[Scanner], k: int, node: Any, objective: Objective) -> None:
-    best = scanners[0].found[k]
-    for task in range(1, len(scanners)):
-        other = scanners[task].found[k]
-        if other.rank > best.rank or (other.rank == best.rank and other.feature < best.feature):
-            best = other
-    if best.rank == 0:
-        return
-    left, total = (best.gradient, best.packed), (node.gradient, node.packed)
-    score = splits.split_score(left, total, objective)
-    gain = score - splits.leaf_score(total, objective)
-    if gain > TIE * score:
-        node.feature, node.cut, node.gain = best.feature, best.cut, gain
-        node.left_gradient, node.left_packed = left
-        most_go_left = 2 * splits.row_count(left, objective) > node.n_rows
-        node.missing_left = most_go_left if best.missing_left == UNDECIDED else best.missing_left
 
 
 @inner

@@ -12,5 +12,7 @@ class Progress:
 
     def __call__(self, round_: int, **figures: float) -> None:
         if self._every and round_ % self._every == 0:
-            known = [f"{name}={value:.5g}" for name, value in figures.items() if not math.isnan(value)]
+            known = [
+                f"{name}={value:.5g}" for name, value in figures.items() if not math.isnan(value)
+            ]
             print(f"[{round_}/{self._n_rounds}]", *known, flush=True)

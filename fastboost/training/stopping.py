@@ -38,5 +38,7 @@ def split_off(strata: Array, size: float, seed: int) -> tuple[Ints, Ints]:
     shuffled = np.random.RandomState(seed).permutation(len(strata))
     by_stratum = shuffled[np.argsort(strata[shuffled], kind="stable")]
     held_out = np.empty(len(strata), np.bool_)
-    held_out[by_stratum] = np.arange(len(strata)) < np.repeat(counts.cumsum() - counts + quotas, counts)
+    held_out[by_stratum] = np.arange(len(strata)) < np.repeat(
+        counts.cumsum() - counts + quotas, counts
+    )
     return np.flatnonzero(~held_out), np.flatnonzero(held_out)

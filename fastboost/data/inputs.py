@@ -1,0 +1,108 @@
+"""Open whatever a user passes as X, and check its shape."""
+
+from collections import Counter
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from scipy import sparse
+
+from fastboost.data.values import UnreadableError, Values, read_array, read_series
+from fastboost.records import MAX_FEATURES, MAX_ROWS, Array
+
+
+class Input:
+    """A frame, an array or a sparse matrix. Nothing is converted until it is asked for."""
+
+    def __init__(self, X: Any, argument: str = "X") -> None:
+        self.argument = argument
+        self.labels: list[Any] | None = None
+        self.array: Array | None = None
+        self.sparse: Any = None
+        if sparse.issparse(X):
+            self.sparse, shape = X, X.shape
+        elif type(X) is not np.ndarray and (frame := self._open_frame(X)) is not None:
+            self._frame, self.labels, shape = frame, frame.columns, frame.shape
+        else:
+            self.array = self._open_array(X)
+            shape = self.array.shape
+        self._check_shape(shape)
+        self.n_rows, self.n_features = shape
+
+    @property
+    def is_numeric_array(self) -> bool:
+        return self.array is not None and self.array.dtype.kind in "biuf"
+
+    def name(self, position: int) -> str:
+        """The column, for a message."""
+        return f"Column {position if self.labels is None else self.labels[position]!r} of {self.argument}"
+
+    def column(self, position: int, exact: bool) -> Values:
+        try:
+            if self.array is not None:
+                return read_array(self.array[:, position])
+            assert self.labels is not None
+            return read_series(self._frame.get_column(self.labels[position]), exact)
+        except (UnreadableError, TypeError) as error:
+            raise UnreadableError(f"{self.name(position)} cannot be read: {error}.") from error
+
+    def canonical_sparse(self) -> Any:
+        """A CSR array of float64 with no duplicate and no stored zero. The input is not changed."""
+        if self.sparse.dtype.kind == "c":
+            raise ValueError(f"Complex data not supported: {self.argument} is {self.sparse.dtype}.")
+        matrix = self.sparse
+        if matrix.format in ("csr", "csc", "bsr"):  # SciPy trusts their indices, as kernels do
+            matrix = type(matrix)((matrix.data, matrix.indices, matrix.indptr), matrix.shape)
+            matrix.check_format()
+        matrix = sparse.csr_array(matrix.astype(np.float64, copy=False))
+        if not matrix.has_canonical_format or not matrix.data.all():
+            matrix = matrix.copy()
+            matrix.sum_duplicates()
+            matrix.eliminate_zeros()
+        return matrix
+
+    def _open_frame(self, X: Any) -> nw.DataFrame | None:
+        try:
+            frame = nw.from_native(X, pass_through=True)
+        except nw.exceptions.DuplicateError as error:
+            labels = Counter(X.column_names if hasattr(X, "column_names") else X.columns)
+            repeated = [label for label, count in labels.items() if count > 1]
+            raise ValueError(f"{self.argument} has duplicate column names: {repeated}.") from error
+        if isinstance(frame, nw.LazyFrame):
+            raise ValueError(f"{self.argument} is a lazy frame. Collect it first.")
+        return frame if isinstance(frame, nw.DataFrame) else None
+
+    def _open_array(self, X: Any) -> Array:
+        if np.ma.is_masked(X):
+            is_float = X.dtype.kind == "f"
+            return np.asarray(X.filled(np.nan) if is_float else np.where(X.mask, None, X.data))
+        try:
+            array = np.asarray(X)
+        except ValueError as error:
+            raise ValueError(f"The rows of {self.argument} differ in length.") from error
+        if array.dtype.names and array.ndim == 1:
+            raise ValueError(f"{self.argument} is a structured array. Make a data frame of it.")
+        # NumPy would turn a list's numbers into text, to match its text.
+        return (
+            np.array(X, object)
+            if array.dtype.kind in "US" and not isinstance(X, np.ndarray)
+            else array
+        )
+
+    def _check_shape(self, shape: tuple[int, ...]) -> None:
+        if len(shape) != 2:
+            raise ValueError(
+                f"{self.argument} must be a table of rows and columns, but has shape {shape}. "
+                "Reshape your data with X.reshape(-1, 1) if it is one feature, or X.reshape(1, -1) "
+                "if it is one row."
+            )
+        for size, what, limit in (
+            (shape[0], "sample", MAX_ROWS),
+            (shape[1], "feature", MAX_FEATURES),
+        ):
+            if size == 0:
+                raise ValueError(
+                    f"{self.argument} has 0 {what}(s) (shape={shape}) while a minimum of 1 is required."
+                )
+            if size > limit:
+                raise ValueError(f"{self.argument} has {size:,} {what}s; the limit is {limit:,}.")

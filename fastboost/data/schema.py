@@ -1,0 +1,153 @@
+"""The one schema: a fit records each column, and every later input goes through that record."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fastboost.data.columns import Column, learn_column, warn_of_lost_digits
+from fastboost.data.inputs import Input
+from fastboost.data.table import DenseTable, SparseTable, Table
+from fastboost.data.values import Values
+from fastboost.records import Bools, Ints
+
+_PLAIN = Column()
+
+
+@dataclass(frozen=True, eq=False)
+class Schema:
+    n_features: int
+    labels: tuple[str, ...] | None  # of a frame's columns, as text
+    has_names: bool  # whether the labels were text to begin with
+    columns: dict[int, Column]  # those that are not plain numbers
+
+    @cached_property
+    def is_categorical(self) -> Bools:
+        mask = np.zeros(self.n_features, np.bool_)
+        mask[[k for k, column in self.columns.items() if column.levels is not None]] = True
+        return mask
+
+    def encode(self, X: Input, estimator: str) -> Table:
+        positions = self._locate(X, estimator)
+        if X.sparse is not None or (X.is_numeric_array and not self.columns):
+            return self._encode_whole(X)
+        columns = [self.columns.get(feature, _PLAIN) for feature in range(self.n_features)]
+        encoded = [
+            column.encode(X.column(position, exact=column.levels is not None), X.name(position))
+            for column, position in zip(columns, positions, strict=True)
+        ]
+        return DenseTable.of_columns(encoded, self.is_categorical)
+
+    def _encode_whole(self, X: Input) -> Table:
+        if X.array is not None:
+            return DenseTable.of_matrix(X.array)
+        if self.columns:
+            raise ValueError(
+                f"{X.argument} is sparse, so it can hold only plain numbers, but column "
+                f"{min(self.columns)} is not. Pass a dense table, or one-hot encode that column."
+            )
+        return SparseTable(X.canonical_sparse())
+
+    def _locate(self, X: Input, estimator: str) -> Sequence[int]:
+        """Where each feature is in X: by label where both have labels, else by position."""
+        named = _are_names(X.labels)
+        if self.labels is not None and X.labels is not None:
+            positions = {str(label): position for position, label in enumerate(X.labels)}
+            absent = [label for label in self.labels if label not in positions]
+            if not absent:
+                return [positions[label] for label in self.labels]
+            if (named or not _are_numbers(X.labels)) and (
+                self.has_names or not _are_numbers(self.labels)
+            ):
+                unknown = sorted(positions.keys() - set(self.labels))
+                instead = f" It has {_some(unknown)}, which the fit did not." if unknown else ""
+                raise ValueError(f"{X.argument} lacks the columns {_some(absent)}.{instead}")
+        if X.n_features != self.n_features:
+            raise ValueError(
+                f"{X.argument} has {X.n_features} features, but {estimator} is expecting "
+                f"{self.n_features} features as input."
+            )
+        if named != self.has_names:
+            has, was = ("has", "without") if named else ("does not have valid", "with")
+            warnings.warn(
+                f"X {has} feature names, but {estimator} was fitted {was} feature names. Columns "
+                "are taken by position.",
+                stacklevel=2,
+            )
+        return range(self.n_features)
+
+
+def learn_schema(X: Input, categorical_features: Any, rows: Ints | None) -> tuple[Schema, Table]:
+    """Describe the table from these rows, or from all, and encode all of it."""
+    listed = _listed_features(categorical_features, X)
+    labels = None if X.labels is None else tuple(map(str, X.labels))
+    if labels is not None and len(set(labels)) < len(labels):
+        raise ValueError(f"X has column labels that differ only in type: {_some(X.labels or [])}.")
+    columns: dict[int, Column] = {}
+    schema = Schema(X.n_features, labels, _are_names(X.labels), columns)
+    if X.sparse is not None:
+        columns.update(dict.fromkeys(listed, _PLAIN))
+        return schema, schema._encode_whole(X)
+    if X.array is not None and X.is_numeric_array and not listed:
+        if X.array.dtype.kind in "iu":
+            ranges = np.array([X.array.min(axis=0), X.array.max(axis=0)])
+            for feature in range(X.n_features):
+                warn_of_lost_digits(Values("numbers", ranges[:, feature]), X.name(feature))
+        return schema, schema._encode_whole(X)
+
+    encoded = []
+    for feature in range(X.n_features):
+        values = X.column(feature, exact=feature in listed)
+        by_type = values.declared and (
+            values.kind == "text" or isinstance(categorical_features, str)
+        )
+        column = learn_column(values, feature in listed or by_type, rows, X.name(feature))
+        encoded.append(column.encode(values, X.name(feature), quiet=True))
+        if column != _PLAIN:
+            columns[feature] = column
+    return schema, DenseTable.of_columns(encoded, schema.is_categorical)
+
+
+def _listed_features(choice: Any, X: Input) -> set[int]:
+    if choice is None or (isinstance(choice, str) and choice == "from_dtype"):
+        return set()
+    items = np.array(list(choice) if isinstance(choice, set) else choice, object)
+    if items.ndim == 1 and all(isinstance(item, str) for item in items):
+        absent = [name for name in items if name not in (X.labels or ())]
+        if absent:
+            raise ValueError(f"categorical_features names {_some(absent)}, which X does not have.")
+        return {(X.labels or []).index(name) for name in items}
+    if items.ndim == 1 and all(isinstance(item, bool | np.bool_) for item in items):
+        if len(items) != X.n_features:
+            raise ValueError(
+                f"categorical_features is a mask of {len(items)}, but X has {X.n_features} features."
+            )
+        return set(np.flatnonzero(items).tolist())
+    if items.ndim == 1 and all(isinstance(item, int | np.integer) for item in items):
+        outside = [int(index) for index in items if not 0 <= index < X.n_features]
+        if outside:
+            raise ValueError(
+                f"categorical_features has {_some(outside)}, but X has {X.n_features} features."
+            )
+        return set(map(int, items))
+    raise ValueError(
+        "categorical_features must be 'from_dtype', None, or a list of names, of indices or of "
+        f"booleans; got {choice!r}."
+    )
+
+
+def _are_names(labels: list[Any] | None) -> bool:
+    return labels is not None and all(isinstance(label, str) for label in labels)
+
+
+def _are_numbers(labels: Sequence[Any]) -> bool:
+    """Whether labels are only numbers, as a frame made from an array has."""
+    return all(str(label).isdecimal() for label in labels)
+
+
+def _some(items: Sequence[Any]) -> str:
+    more = f" and {len(items) - 10} more" if len(items) > 10 else ""
+    return ", ".join(map(repr, items[:10])) + more

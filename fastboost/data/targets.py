@@ -1,0 +1,114 @@
+"""Check targets and sample weights."""
+
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import column_or_1d
+
+from fastboost.data.values import UnreadableError, read_array
+from fastboost.records import MAX_CLASSES, MAX_TARGET, Array, Bools, Floats
+
+
+def read_numbers(y: Any, n_rows: int, argument: str, limit: float = MAX_TARGET) -> Floats:
+    vector = _vector(y, n_rows, argument)
+    try:
+        values = read_array(vector)
+    except UnreadableError as error:
+        raise UnreadableError(f"{argument} cannot be read: {error}.") from error
+    if values.kind not in ("numbers", "nothing"):
+        raise ValueError(
+            f"{argument} must hold numbers, but holds {values.kind}, such as {vector[0]!r}."
+        )
+    numbers = values.as_numbers().astype(np.float64, copy=False)
+    _refuse(~np.isfinite(numbers), numbers, argument, "NaN and infinity are not allowed")
+    _refuse(np.abs(numbers) > limit, numbers, argument, f"the limit is {limit:g}")
+    return numbers
+
+
+def read_weights(weights: Any, n_rows: int, argument: str) -> Floats | None:
+    if weights is None:
+        return None
+    if np.isscalar(weights):
+        weights = np.full(n_rows, weights)
+    numbers = read_numbers(weights, n_rows, argument, np.inf)
+    _refuse(numbers < 0, numbers, argument, "weights cannot be negative")
+    if not numbers.any():
+        raise ValueError(f"{argument} is zero in every row; at least one weight must be positive.")
+    return numbers
+
+
+def learn_classes(y: Any, n_rows: int) -> tuple[Array, Array]:
+    """The sorted classes, and each row's position among them."""
+    labels = _labels(y, n_rows, "y")
+    classes = np.unique(labels)
+    # Two copies, lest so few labels look like a regression target to scikit-learn.
+    check_classification_targets(np.tile(classes, 2))
+    if len(classes) > MAX_CLASSES:
+        raise ValueError(f"y has {len(classes):,} classes; the limit is {MAX_CLASSES:,}.")
+    return classes, np.searchsorted(classes, labels).astype(np.uint16)
+
+
+def encode_classes(y: Any, n_rows: int, classes: Array, argument: str) -> Array:
+    labels = _labels(y, n_rows, argument)
+    distinct, codes = np.unique(labels, return_inverse=True)
+    known = {label: position for position, label in enumerate(classes.tolist())}
+    positions = np.array([known.get(label, -1) for label in distinct.tolist()])[codes]
+    _refuse(positions < 0, labels, argument, "y has no such class")
+    return positions.astype(np.uint16)
+
+
+def _labels(y: Any, n_rows: int, argument: str) -> Array:
+    labels = _vector(y, n_rows, argument)
+    if labels.dtype.kind == "f":
+        _refuse(~np.isfinite(labels), labels, argument, "NaN and infinity are not allowed")
+    if labels.dtype.kind in "OT":
+        values = read_array(labels)
+        distinct, codes = values.as_codes()
+        is_missing = np.array([value is None for value in distinct])[codes]
+        _refuse(is_missing, labels, argument, "labels cannot be missing")
+        if values.kind == "text":
+            is_text = np.array([isinstance(value, str) for value in distinct])[codes]
+            _refuse(~is_text, labels, argument, "the other labels are text")
+            return np.array(distinct, object)[codes]
+        if values.kind == "numbers":
+            return np.array(labels.tolist())
+    return labels
+
+
+def _vector(y: Any, n_rows: int, argument: str) -> Array:
+    if y is None:
+        raise ValueError(
+            f"This estimator requires {argument} to be passed, but the target {argument} is None."
+        )
+    series = nw.from_native(y, series_only=True, pass_through=True)
+    if isinstance(series, nw.Series) and series.null_count():
+        row = series.is_null().to_numpy().argmax()
+        raise ValueError(f"{argument} has NaN or a missing value in row {row}.")
+    if np.ma.is_masked(y):
+        raise ValueError(f"{argument} has a masked value in row {y.mask.argmax()}.")
+    vector = np.asarray(y)
+    if (
+        vector.dtype.kind == "U"
+        and isinstance(y, list | tuple)
+        and not all(isinstance(v, str) for v in np.array(y, object).flat)
+    ):
+        vector = np.array(y, object)  # NumPy has spelled a NaN or a number as text
+    if vector.ndim != 1:
+        if vector.shape[1:] != (1,):
+            raise ValueError(f"{argument} should be a 1d array, but has shape {vector.shape}.")
+        vector = column_or_1d(vector, warn=True)
+    if len(vector) != n_rows:
+        raise ValueError(
+            f"{argument} has {len(vector)} rows, but its table has {n_rows}: inconsistent numbers of samples."
+        )
+    return vector
+
+
+def _refuse(is_bad: Bools, values: Array, argument: str, reason: str) -> None:
+    if is_bad.any():
+        row = int(is_bad.argmax())
+        raise ValueError(
+            f"{argument} has {values[row : row + 1].tolist()[0]!r} in row {row}; {reason}."
+        )

@@ -1,0 +1,1 @@
+"""Parameters, validation and fitted attributes. The arithmetic is in the layers below."""

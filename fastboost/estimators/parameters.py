@@ -1,0 +1,60 @@
+"""Rules for parameters, each of which can say what it wants."""
+
+import math
+from collections.abc import Callable
+from numbers import Integral, Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class Rule(NamedTuple):
+    wanted: str
+    holds: Callable[[Any], bool]
+
+    def __or__(self, other: "Rule") -> "Rule":
+        return Rule(f"{self.wanted}, or {other.wanted}", lambda v: self.holds(v) or other.holds(v))
+
+    def check(self, name: str, value: Any) -> None:
+        if not self.holds(value):
+            raise ValueError(f"{name} must be {self.wanted}; got {value!r}.")
+
+
+def _is(value: Any, kind: type) -> bool:
+    return isinstance(value, kind) and not isinstance(value, bool)
+
+
+def integer(low: int, high: int | None = None) -> Rule:
+    wanted = (
+        f"an integer of at least {low}" if high is None else f"an integer from {low} to {high:,}"
+    )
+    return Rule(
+        wanted, lambda v: _is(v, Integral) and low <= v <= (math.inf if high is None else high)
+    )
+
+
+def one_of(*options: str | None) -> Rule:
+    return Rule(
+        " or ".join(map(repr, options)), lambda v: isinstance(v, str | None) and v in options
+    )
+
+
+NONE = one_of(None)
+BOOLEAN = Rule("True or False", lambda v: isinstance(v, bool | np.bool_))
+NON_NEGATIVE = Rule("a finite number of at least 0", lambda v: _is(v, Real) and 0 <= v < math.inf)
+RATE = Rule("a number above 0 and at most 1000", lambda v: _is(v, Real) and 0 < v <= 1000)
+SHARE = Rule("a share above 0 and at most 1", lambda v: _is(v, Real) and 0 < v <= 1)
+FLOAT_SHARE = Rule(
+    "a float above 0 and at most 1.0", lambda v: SHARE.holds(v) and not _is(v, Integral)
+)
+PART = Rule("a share between 0 and 1", lambda v: _is(v, Real) and 0 < v < 1)
+
+COMMON = {
+    "n_estimators": integer(1),
+    "learning_rate": RATE,
+    "n_jobs": Rule("an integer other than 0", lambda v: _is(v, Integral) and v != 0) | NONE,
+    "random_state": integer(0, 2**32 - 1)
+    | Rule("a numpy.random.RandomState", lambda v: isinstance(v, np.random.RandomState))
+    | NONE,
+    "verbose": integer(0) | BOOLEAN,
+}

@@ -1,0 +1,50 @@
+"""Take levels in order of a key, paying only for as many as are taken."""
+
+import numpy as np
+
+from fastboost.jit import inner, shared
+from fastboost.records import Ints
+
+_LEVEL_BITS = (1 << 16) - 1
+
+
+@inner
+def ordered_bits(value: float) -> int:
+    """An integer that sorts as the float does."""
+    bits = np.float64(value + 0.0).view(np.int64)  # -0.0 becomes 0.0
+    return bits ^ ((bits >> 63) & (2**63 - 1))
+
+
+@inner
+def entry(key: float, level: int) -> int:
+    """Keys that agree in 36 bits go by level, so that rounding does not order equal ones."""
+    return ((ordered_bits(key) + _LEVEL_BITS // 3) & ~_LEVEL_BITS) | level
+
+
+@inner
+def level_of(item: int) -> int:
+    return item & _LEVEL_BITS
+
+
+@inner
+def heapify(heap: Ints) -> None:
+    for node in range(len(heap) // 2 - 1, -1, -1):
+        _sink(heap, node)
+
+
+@inner
+def pop(heap: Ints) -> int:
+    """Move the least entry to the end, out of the heap that remains, and return its level."""
+    heap[0], heap[-1] = heap[-1], heap[0]
+    _sink(heap[:-1], np.int64(0))
+    return level_of(heap[-1])
+
+
+@shared
+def _sink(heap: Ints, node: int) -> None:
+    while 2 * node + 1 < len(heap):
+        child = 2 * node + 1
+        child += heap[min(child + 1, len(heap) - 1)] < heap[child]
+        if heap[node] <= heap[child]:
+            return
+        heap[node], heap[child], node = heap[child], heap[node], child

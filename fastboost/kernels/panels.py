@@ -1,0 +1,37 @@
+"""From bins to the columns of a panel."""
+
+import numpy as np
+
+from fastboost.jit import kernel
+from fastboost.records import Array, Bytes
+
+_TILE = 256
+
+
+@kernel
+def extend_bundle(codes: Bytes, bins: Bytes, max_codes: int, seen: Array, out: Bytes) -> int:
+    """Number each distinct pair (code, bin), and return the count, or 0 if it exceeds the limit.
+
+    `seen[code, bin]` comes filled with -1 and is left holding each pair's number.
+    """
+    n_codes = 0
+    for row in range(len(codes)):
+        number = seen[codes[row], bins[row]]
+        if number < 0:
+            if n_codes == max_codes:
+                return 0
+            number = seen[codes[row], bins[row]] = n_codes
+            n_codes += 1
+        out[row] = number
+    return n_codes
+
+
+@kernel
+def transpose_into(by_column: Bytes, by_row: Bytes) -> None:
+    """Write [column, row] to the start of a flat array, row by row."""
+    width, n_rows = by_column.shape
+    for start in range(0, n_rows, _TILE):
+        for column in range(width):
+            values, out = by_column[column, start : start + _TILE], by_row[start * width + column :]
+            for row in range(len(values)):
+                out[np.uint64(row * width)] = values[row]

@@ -1,0 +1,142 @@
+"""Divide a node's rows between its children, 64 rows at a step."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastboost.jit import inner
+from fastboost.jit.simd import bytes_within, lowest_bit, prefetch
+from fastboost.records import (
+    BYTES,
+    ENTRIES,
+    MISSING_BIN,
+    WORD,
+    Array,
+    Binned,
+    Bytes,
+    Masks,
+    RowSets,
+)
+
+ENTRIES_AHEAD = 32  # how far `partition` may read past its last entry
+_ALL = ~np.uint64(0)
+
+
+class Marks(NamedTuple):
+    """Scratch, all zero between calls. Each is None if no feature needs it."""
+
+    left_bins: Bytes | None  # [bin], for a categorical split
+    unlike_zero: Masks | None  # [word]: rows that a sparse feature sends away from its zeros
+
+
+@inner
+def partition(
+    sets: RowSets, binned: Binned, marks: Marks, tree: Array, node: int, smaller: int
+) -> None:
+    """The larger child stays in its parent's place, and the smaller moves to free space."""
+    split = tree[node]
+    storage, place = binned.storage[split.feature], binned.place[split.feature]
+    flip = np.uint64(0) if smaller == split.left else _ALL
+    if storage == ENTRIES:
+        ends = _by_entries(sets, node, flip, binned, split, marks.unlike_zero)
+    elif binned.is_categorical[split.feature]:
+        ends = _by_levels(sets, node, flip, binned, split, marks.left_bins)
+    else:
+        low = MISSING_BIN if split.missing_left else MISSING_BIN + 1
+        ends = _divide(sets, node, flip, _within, (binned.bytes[place], low, split.cut))
+
+    larger, spans = 2 * split.left + 1 - smaller, sets.spans
+    spans[larger, 0], spans[larger, 1] = spans[node, 0], ends[0]
+    spans[smaller, 0], spans[smaller, 1] = spans[-1, 0], ends[1]
+    spans[-1, 0] = ends[1]
+
+
+@inner
+def _by_entries(
+    sets: RowSets, node: int, flip: np.uint64, binned: Binned, split: Any, unlike_zero: Masks | None
+) -> tuple[int, int]:
+    if unlike_zero is None:
+        return 0, 0
+    zeros_left = _goes_left(split, binned.zero_bin[binned.place[split.feature]])
+    _toggle_unlike_zero(binned, split, zeros_left, unlike_zero)
+    ends = _divide(sets, node, ~flip if zeros_left else flip, _marked, unlike_zero)
+    _toggle_unlike_zero(binned, split, zeros_left, unlike_zero)
+    return ends
+
+
+@inner
+def _by_levels(
+    sets: RowSets, node: int, flip: np.uint64, binned: Binned, split: Any, left_bins: Bytes | None
+) -> tuple[int, int]:
+    if left_bins is None:
+        return 0, 0
+    place = binned.place[split.feature]
+    _toggle_levels(split, left_bins)
+    if binned.storage[split.feature] == BYTES:
+        ends = _divide(sets, node, flip, _looked_up, (binned.bytes[place], left_bins))
+    else:
+        ends = _divide(sets, node, flip, _looked_up, (binned.shorts[place], left_bins))
+    _toggle_levels(split, left_bins)
+    return ends
+
+
+@inner
+def _divide(sets: RowSets, node: int, flip: np.uint64, test: Any, rule: Any) -> tuple[int, int]:
+    """Move the rows of `test(rule, ...) ^ flip`. Return where those that stay and move end."""
+    words, masks = sets.words, sets.masks
+    stay_end, move_end = np.uint64(sets.spans[node, 0]), np.uint64(sets.spans[-1, 0])
+    for entry in range(stay_end, np.uint64(sets.spans[node, 1])):
+        word, mask = words[entry], masks[entry]
+        moving = mask & (test(rule, word, mask, words[entry + np.uint64(ENTRIES_AHEAD)]) ^ flip)
+        # Write to both sides, and advance only past a mask that has rows: no branch to miss.
+        words[stay_end], masks[stay_end] = word, mask ^ moving
+        words[move_end], masks[move_end] = word, moving
+        stay_end += np.uint64(mask != moving)
+        move_end += np.uint64(moving != np.uint64(0))
+    return np.int64(stay_end), np.int64(move_end)
+
+
+@inner
+def _within(rule: tuple[Bytes, int, int], word: int, mask: np.uint64, later: int) -> np.uint64:
+    bins, low, high = rule
+    prefetch(bins, later * WORD)
+    return bytes_within(bins, word * WORD, low, high)
+
+
+@inner
+def _looked_up(rule: tuple[Array, Bytes], word: int, mask: np.uint64, later: int) -> np.uint64:
+    (bins, left_bins), left = rule, np.uint64(0)
+    prefetch(bins, later * WORD)
+    while mask:
+        bit = lowest_bit(mask)
+        left |= np.uint64(left_bins[bins[np.uint64(word * WORD + bit)]]) << np.uint64(bit)
+        mask &= mask - np.uint64(1)
+    return left
+
+
+@inner
+def _marked(rule: Masks, word: int, mask: np.uint64, later: int) -> np.uint64:
+    return rule[word]
+
+
+@inner
+def _goes_left(split: Any, b: int) -> bool:
+    return split.missing_left if b == MISSING_BIN else b <= split.cut
+
+
+@inner
+def _toggle_levels(split: Any, left_bins: Bytes) -> None:
+    left_bins[MISSING_BIN] ^= split.missing_left
+    for k in range(split.cut):
+        left_bins[split.levels[k]] ^= 1
+
+
+@inner
+def _toggle_unlike_zero(binned: Binned, split: Any, zeros_left: bool, unlike_zero: Masks) -> None:
+    place = binned.place[split.feature]
+    for entry in range(binned.first_entry[place], binned.first_entry[place + 1]):
+        row, differs = (
+            binned.entry_rows[entry],
+            _goes_left(split, binned.entry_bins[entry]) != zeros_left,
+        )
+        unlike_zero[row // WORD] ^= np.uint64(differs) << np.uint64(row % WORD)

@@ -1,0 +1,67 @@
+"""Read columns of any number type and stride where they lie, so that no table is copied."""
+
+import numpy as np
+
+from fastboost.jit import inner, kernel, shared
+from fastboost.jit.simd import number_reader
+from fastboost.records import NUMBER_TYPES, Floats, Ints, Source
+
+_read_number = number_reader(NUMBER_TYPES)
+_FLOAT64, _FLOAT32 = (NUMBER_TYPES.index(np.dtype(name)) for name in ("f8", "f4"))
+_TILE_ROWS = 256  # they stay in cache while each of their features is read
+
+
+@shared
+def read_column(source: Source, feature: int, start: int, out: Floats) -> None:
+    """Fill `out` with a dense feature's values, from row `start` on."""
+    address, stride, kind = (
+        source.addresses[feature],
+        source.strides[feature],
+        source.types[feature],
+    )
+    if len(source.rows):
+        rows = source.rows[start:]
+        for k in range(len(out)):
+            out[k] = _read_number(address + rows[k] * stride, kind)
+    elif kind == _FLOAT32:  # the usual types get loops with no choice inside
+        _read_run(address + start * stride, stride, _FLOAT32, out)
+    elif kind == _FLOAT64:
+        _read_run(address + start * stride, stride, _FLOAT64, out)
+    else:
+        _read_run(address + start * stride, stride, kind, out)
+
+
+@inner
+def _read_run(address: int, stride: int, kind: int, out: Floats) -> None:
+    for k in range(len(out)):
+        out[k] = _read_number(address + k * stride, kind)
+
+
+@kernel
+def read_columns(source: Source, first_feature: int, out: Floats) -> None:
+    """Fill `out[feature - first_feature, row]`."""
+    for start in range(0, out.shape[1], _TILE_ROWS):
+        for k in range(len(out)):
+            read_column(source, first_feature + k, start, out[k, start : start + _TILE_ROWS])
+
+
+@kernel
+def read_cells(source: Source, rows: Ints, features: Ints, out: Floats) -> None:
+    for k in range(len(out)):
+        read_column(source, features[k], rows[k], out[k : k + 1])
+
+
+@kernel
+def widen_ranges(source: Source, span: tuple[int, int], tile: Floats, ranges: Floats) -> None:
+    """Update `ranges[feature, (lowest, highest)]` with these rows, NaN aside."""
+    for start in range(span[0], span[1], len(tile)):
+        values = tile[: min(len(tile), span[1] - start)]
+        for feature in range(len(ranges)):
+            read_column(source, feature, start, values)
+            lowest, highest, outside = ranges[feature, 0], ranges[feature, 1], False
+            for k in range(len(values)):  # this vectorises, and soon is all that runs
+                outside |= (values[k] < lowest) | (values[k] > highest)
+            for k in range(len(values) if outside else 0):
+                lowest = values[k] if values[k] < lowest else lowest
+                highest = values[k] if values[k] > highest else highest
+            ranges[feature, 0], ranges[feature, 1] = lowest, highest

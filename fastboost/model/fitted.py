@@ -1,0 +1,15 @@
+"""All that a fit produces."""
+
+from typing import NamedTuple
+
+from fastboost.data.schema import Schema
+from fastboost.model.forest import Forest
+from fastboost.records import Array, Floats
+
+
+class Fitted(NamedTuple):
+    schema: Schema
+    forest: Forest
+    classes: Array | None
+    history: dict[str, Floats]  # a value for each round
+    initial: dict[str, float]  # those that also have a value before the first round

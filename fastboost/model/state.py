@@ -1,0 +1,187 @@
+"""A fitted model as JSON values and flat arrays: the versioned state of files and pickles.
+
+Kernels trust their input, so `from_state` checks all that they rely on. The format is
+described in docs/saving.md; a change to it needs a new number and a migration here.
+"""
+
+from typing import Any, get_args
+
+import numpy as np
+
+from fastboost.data.columns import Column
+from fastboost.data.schema import Schema
+from fastboost.data.values import Kind
+from fastboost.model.fitted import Fitted
+from fastboost.model.forest import Forest
+from fastboost.records import MAX_CLASSES, MAX_FEATURES, NODE, WORD, Array, Trees
+
+FORMAT = 1
+
+State = dict[str, Any]  # "model": JSON values; "arrays": name -> bytes
+
+_NODE_FIELDS = {
+    "left": "<i4",
+    "feature": "<i4",
+    "threshold": "<f8",
+    "first_word": "<i8",
+    "n_words": "<i4",
+    "missing_left": "u1",
+    "gain": "<f8",
+    "n_rows": "<i8",
+}
+_TREE_FIELDS = {"values": "<f8", "roots": "<i8", "first_output": "<i8", "level_sets": "<u8"}
+_CLASS_TYPES = {"bool", "str", "object", "float16", "float32", "float64"} | {
+    f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
+}
+_MAX_CLASS_CHARACTERS = 2**26
+
+
+def check_format(number: Any) -> None:
+    if type(number) is not int or number < 1:
+        raise ValueError("The model is damaged: it has no format number.")
+    if number > FORMAT:
+        raise ValueError(
+            f"The model has format {number}, but this fastboost reads formats up to {FORMAT}. "
+            "Upgrade fastboost."
+        )
+
+
+def to_state(fitted: Fitted) -> State:
+    schema, forest, classes = fitted.schema, fitted.forest, fitted.classes
+    arrays = {name: forest.trees.nodes[name].astype(kind) for name, kind in _NODE_FIELDS.items()}
+    arrays |= {
+        name: getattr(forest.trees, name).astype(kind) for name, kind in _TREE_FIELDS.items()
+    }
+    arrays |= {f"history.{name}": values.astype("<f8") for name, values in fitted.history.items()}
+    model = {
+        "n_features": schema.n_features,
+        "labels": schema.labels and list(schema.labels),
+        "has_names": schema.has_names,
+        "columns": [
+            {
+                "feature": k,
+                "kind": c.kind,
+                "levels": None if c.levels is None else list(c.levels),
+                "expects_new": c.expects_new,
+            }
+            for k, c in schema.columns.items()
+        ],
+        "classes": None if classes is None else classes.tolist(),
+        "class_type": None
+        if classes is None
+        else "str"
+        if classes.dtype.kind == "U"
+        else classes.dtype.name,
+        "base": forest.base.tolist(),
+        "trees_per_round": forest.trees_per_round,
+        "history": list(fitted.history),
+        "initial": fitted.initial,
+    }
+    return {"model": model, "arrays": {name: values.tobytes() for name, values in arrays.items()}}
+
+
+def from_state(state: State) -> Fitted:
+    try:
+        model, arrays = state["model"], state["arrays"]
+        schema = _schema(model)
+        forest = _forest(model, arrays, schema.n_features)
+        history = {
+            name: _array(arrays[f"history.{name}"], "<f8") for name in _list(model["history"], str)
+        }
+        n_rounds = forest.n_trees // forest.trees_per_round
+        _require(all(len(values) == n_rounds for values in history.values()), "history")
+        initial = {name: float(value) for name, value in model["initial"].items()}
+        return Fitted(schema, forest, _classes(model, len(forest.base)), history, initial)
+    except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
+        raise ValueError(f"The model is damaged: {error!r}.") from error
+
+
+def _require(holds: Any, part: str) -> None:
+    if not holds:
+        raise ValueError(f"invalid {part}")
+
+
+def _list(items: Any, *kinds: type) -> list[Any]:
+    _require(type(items) is list and set(map(type, items)) <= set(kinds), "list")
+    return items
+
+
+def _array(content: bytes, kind: str) -> Array:
+    return np.frombuffer(content, kind).astype(np.dtype(kind).newbyteorder("="))
+
+
+def _schema(model: State) -> Schema:
+    n_features, labels, columns = model["n_features"], model["labels"], {}
+    _require(type(n_features) is int and 0 < n_features <= MAX_FEATURES, "number of features")
+    if labels is not None:
+        labels = tuple(_list(labels, str))
+        _require(len(set(labels)) == len(labels) == n_features, "column labels")
+    _require(model["has_names"] in (False, labels is not None), "column labels")
+    for column in _list(model["columns"], dict):
+        feature, levels = column["feature"], column["levels"]
+        _require(type(feature) is int and 0 <= feature < n_features, "column")
+        _require(column["kind"] in get_args(Kind), "kind of column")
+        levels = None if levels is None else tuple(_list(levels, str, int, float, bool))
+        columns[feature] = Column(column["kind"], levels, bool(column["expects_new"]))
+    return Schema(n_features, labels, bool(model["has_names"]), columns)
+
+
+def _classes(model: State, n_outputs: int) -> Array | None:
+    if model["classes"] is None:
+        _require(n_outputs == 1, "number of outputs")
+        return None
+    items = _list(model["classes"], str, int, float, bool)
+    _require(model["class_type"] in _CLASS_TYPES and 0 < len(items) <= MAX_CLASSES, "classes")
+    _require(len(items) * max(len(str(item)) for item in items) < _MAX_CLASS_CHARACTERS, "classes")
+    _require(n_outputs == (1 if len(items) == 2 else len(items)), "number of outputs")
+    with np.errstate(over="ignore"):
+        return np.array(items, model["class_type"])
+
+
+def _forest(model: State, arrays: dict[str, bytes], n_features: int) -> Forest:
+    base, per_round = np.array(_list(model["base"], float)), model["trees_per_round"]
+    fields = {name: _array(arrays[name], kind) for name, kind in _NODE_FIELDS.items()}
+    values, roots, first_output, level_sets = (
+        _array(arrays[n], k) for n, k in _TREE_FIELDS.items()
+    )
+    nodes = np.zeros(len(fields["left"]), NODE)
+    for name, field in fields.items():
+        _require(len(field) == len(nodes), name)
+        nodes[name] = field
+    _require(len(nodes) and len(values) and len(first_output), "trees")
+    trees = Trees(nodes, values.reshape(len(nodes), -1), roots, first_output, level_sets)
+
+    _require(
+        type(per_round) is int and per_round > 0 and len(first_output) % per_round == 0, "rounds"
+    )
+    _require(_within(first_output, 0, len(base) - trees.values.shape[1]), "outputs")
+    _require(np.isfinite(base).all() and np.isfinite(values).all(), "leaf values")
+    _require(_within(nodes["feature"], 0, n_features - 1), "features")
+    _require(
+        not np.isnan(nodes["threshold"]).any() and _within(nodes["gain"], 0, np.finfo(float).max),
+        "splits",
+    )
+    _require(_within(nodes["n_words"], 0, 2**16 // WORD), "level sets")
+    _require(
+        _within(nodes["first_word"], 0, len(level_sets) - nodes["n_words"].astype(np.int64)),
+        "level sets",
+    )
+    _check_shapes(trees)
+    return Forest(base, trees, per_round, n_features)
+
+
+def _within(values: Array, low: Any, high: Any) -> bool:
+    return bool(((low <= values) & (values <= high)).all())
+
+
+def _check_shapes(trees: Trees) -> None:
+    """Children follow their parent within its tree, and every node but a root has one parent."""
+    roots, n_nodes = trees.roots, len(trees.nodes)
+    _require(len(roots) == len(trees.first_output) + 1 and _within(roots, 0, n_nodes), "roots")
+    sizes = np.diff(roots)
+    _require(roots[0] == 0 and roots[-1] == n_nodes and (sizes > 0).all(), "roots")
+    splits = np.flatnonzero(trees.nodes["left"])
+    left = trees.nodes["left"][splits] + np.repeat(roots[:-1], sizes)[splits]
+    _require(_within(left, splits + 1, np.repeat(roots[1:], sizes)[splits] - 2), "children")
+    arrivals = np.bincount(np.concatenate([roots[:-1], left, left + 1]), minlength=n_nodes)
+    _require((arrivals == 1).all(), "children")

@@ -1,0 +1,25 @@
+"""The thresholds that a histogram's bins allow."""
+
+import numpy as np
+
+from fastboost.reference.splits import Array, between
+
+
+def thresholds(x: Array, weights: Array, max_bins: int) -> list[float]:
+    """Between all distinct values if they fit, else between bins of equal weight."""
+    values, position = np.unique(x[~np.isnan(x)], return_inverse=True)
+    bins = np.arange(len(values))
+    if len(values) > max_bins:
+        bins = _equal_bins(np.bincount(position, weights[~np.isnan(x)]), max_bins)
+    return [between(values[k], values[k + 1]) for k in np.flatnonzero(np.diff(bins))]
+
+
+def _equal_bins(weights: Array, max_bins: int) -> Array:
+    """No value counts for more than two bins, so that a common one leaves some for the rest."""
+    heavy = np.zeros(len(weights), bool)
+    bin_weight = weights.sum() / max_bins
+    while (weights > 2 * bin_weight).sum() > heavy.sum():
+        heavy = weights > 2 * bin_weight
+        bin_weight = weights[~heavy].sum() / (max_bins - 2 * heavy.sum())
+    capped = np.minimum(weights, 2 * bin_weight)
+    return np.floor((capped.cumsum() - capped / 2) / bin_weight + 1e-9)

@@ -1,0 +1,29 @@
+"""Random choices as hashes of (seed, round, row) and (seed, round, output, node, feature)."""
+
+import math
+
+_ROWS, _FEATURES = 0, 1
+
+
+def _uniform(seed: int, *keys: int) -> float:
+    for key in keys:  # the key-th output of SplitMix64 seeds the next level
+        z = (seed + (key + 1) * 0x9E3779B97F4A7C15) % 2**64
+        z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9 % 2**64
+        z = (z ^ z >> 27) * 0x94D049BB133111EB % 2**64
+        seed = (z ^ z >> 31) >> 1
+    return (seed >> 10) / 2**53
+
+
+def sample_rows(n_rows: int, rate: float, seed: int, round_: int) -> list[int]:
+    return [row for row in range(n_rows) if _uniform(seed, _ROWS, round_, row) < rate]
+
+
+def sample_features(n_features: int, share: float, seed: int, *place: int) -> list[int]:
+    """Selection sampling: take each feature with the chance that still fills the quota."""
+    quota, chosen = max(1, math.ceil(share * n_features - 1e-9)), list[int]()
+    for feature in range(n_features):
+        if _uniform(seed, _FEATURES, *place, feature) * (n_features - feature) < quota - len(
+            chosen
+        ):
+            chosen.append(feature)
+    return chosen

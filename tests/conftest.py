@@ -1,0 +1,47 @@
+from functools import partial
+
+import pytest
+from sklearn.base import is_classifier
+
+from fastboost import AdaBoostClassifier, GradientBoostingClassifier, GradientBoostingRegressor
+
+MAKERS = {
+    "adaboost": partial(AdaBoostClassifier, n_estimators=20),
+    "classifier": partial(GradientBoostingClassifier, n_estimators=10, random_state=0),
+    "regressor": partial(GradientBoostingRegressor, n_estimators=10, random_state=0),
+}
+
+
+class Kind:
+    """One of the estimators, fitted to a numeric target or to its sign."""
+
+    def __init__(self, make):
+        self.make = make
+
+    def target(self, y):
+        return y > 0 if is_classifier(self.make()) else y
+
+    def fit(self, X, y, sample_weight=None, **parameters):
+        return self.make(**parameters).fit(X, self.target(y), sample_weight)
+
+    @staticmethod
+    def scores(model, X):
+        return model.decision_function(X) if is_classifier(model) else model.predict(X)
+
+    def fit_scores(self, X, y, sample_weight=None, **parameters):
+        return self.scores(self.fit(X, y, sample_weight, **parameters), X)
+
+
+@pytest.fixture(params=MAKERS)
+def kind(request):
+    return Kind(MAKERS[request.param])
+
+
+@pytest.fixture(params=["classifier", "regressor"])
+def gradient(request):
+    return Kind(MAKERS[request.param])
+
+
+@pytest.fixture(params=["adaboost", "classifier"])
+def classifier(request):
+    return MAKERS[request.param]

@@ -1,0 +1,48 @@
+"""Held-out loss on real data, beside scikit-learn's in the same run, and against fixed marks."""
+
+import numpy as np
+import pytest
+from sklearn import datasets, ensemble
+from sklearn.base import is_classifier
+from sklearn.model_selection import KFold, cross_val_score
+
+import fastboost
+
+
+def held_out_loss(model, X, y):
+    scoring = "neg_log_loss" if is_classifier(model) else "neg_root_mean_squared_error"
+    folds = KFold(4, shuffle=True, random_state=0)
+    return -cross_val_score(model, X, y, scoring=scoring, cv=folds).mean()
+
+
+def friedman_with_gaps(return_X_y):
+    X, y = datasets.make_friedman1(6000, noise=1, random_state=0)
+    X[(X > 0.9) | (np.random.default_rng(0).random(X.shape) < 0.05)] = np.nan
+    return X, y
+
+
+@pytest.mark.parametrize(
+    ("load", "kind", "mark"),
+    [
+        (datasets.load_breast_cancer, "Classifier", 0.01),
+        (datasets.load_digits, "Classifier", 0.01),
+        (datasets.load_diabetes, "Regressor", 0.01),
+        (friedman_with_gaps, "Regressor", 0.01),
+    ],
+)
+def test_gradient_boosting(load, kind, mark):
+    X, y = load(return_X_y=True)
+    ours = held_out_loss(getattr(fastboost, f"GradientBoosting{kind}")(), X, y)
+    theirs = held_out_loss(getattr(ensemble, f"HistGradientBoosting{kind}")(), X, y)
+    print("MARK", ours, theirs)
+    assert ours < mark
+    assert ours < 1.05 * theirs
+
+
+@pytest.mark.parametrize(
+    ("load", "mark"), [(datasets.load_breast_cancer, 0.96), (datasets.load_digits, 0.82)]
+)
+def test_adaboost(load, mark):
+    folds = KFold(4, shuffle=True, random_state=0)
+    model = fastboost.AdaBoostClassifier(n_estimators=200)
+    assert cross_val_score(model, *load(return_X_y=True), cv=folds).mean() > mark

@@ -108,6 +108,7 @@ class TreeLimits(NamedTuple):
     max_leaves: int
     max_depth: int
     min_rows: int
+    min_hessian: float
     min_level_rows: int  # a level with fewer rows in a node stays with the rest
     level_l2: float  # added to l2 when levels are ordered and their splits are judged
     feature_share: float  # of the features, that each node may choose from

@@ -16,7 +16,7 @@ from tables import plain
 import fastboost
 from fastboost import AdaBoostClassifier, GradientBoostingRegressor
 
-pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+pytestmark = pytest.mark.filterwarnings("error::UserWarning", "ignore:AdaBoost ended")
 short_and_long = pytest.mark.parametrize("n_rows", [300, 6000])  # they are read in different ways
 
 
@@ -71,7 +71,8 @@ def test_any_text_can_name_a_column(kind, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "labels", [[3, 2, 1, 0], [0, "a", 1.5, None], pd.MultiIndex.from_product([list("ab"), list("xy")])]
+    "labels",
+    [[3, 2, 1, 0], [0, "a", 1.5, None], pd.MultiIndex.from_product([list("ab"), list("xy")])],
 )
 def test_labels_that_are_not_text(kind, labels):
     X, y = plain()

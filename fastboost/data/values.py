@@ -90,7 +90,8 @@ def _read_items(items: list[Any], declared: bool) -> Values:
 def _read_categories(series: nw.Series, declared: bool) -> Values:
     if len(series) < _FEW_ROWS:
         return _read_items(series.to_list(), declared)
-    series = series if declared else series.cast(nw.Categorical)
+    if not declared:  # Arrow finds its strings quickly, though not in views; others want codes
+        series = series.cast(nw.String if series.implementation.is_pyarrow() else nw.Categorical)
     distinct = series.drop_nulls().unique().to_list()
     if not distinct:
         return Values("nothing", np.full(len(series), np.nan))

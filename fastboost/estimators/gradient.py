@@ -22,6 +22,7 @@ from fastboost.training.progress import Progress
 from fastboost.training.stopping import Stopping, split_off
 
 _MIN_LEVEL_ROWS = 10
+_LEAST_ROW_HESSIAN = 5e-5  # leaves of rows surer than this only make the model overconfident
 
 _PARAMETERS = """
     n_estimators : int, default=100
@@ -184,6 +185,7 @@ class GradientBoosting(ForestEstimator):
 
     def _limits(self, train: Sample, weight_unit: float, loss: Loss) -> TreeLimits:
         n_rows = train.table.n_rows
+        mean_weight = train.total_weight / n_rows
         min_rows = int(min(self.min_samples_leaf, n_rows))
         min_level_rows = min(min_rows, _MIN_LEVEL_ROWS)
         max_depth = int(min(self.max_depth or MAX_LEAVES, MAX_LEAVES))
@@ -193,7 +195,8 @@ class GradientBoosting(ForestEstimator):
             max_depth=max_depth,
             min_rows=min_rows,
             min_level_rows=min_level_rows,
-            level_l2=(min_level_rows - 1) * train.total_weight / n_rows,
+            min_hessian=(min_rows - 1) * _LEAST_ROW_HESSIAN * mean_weight,
+            level_l2=(min_level_rows - 1) * mean_weight,
             feature_share=float(self.max_features),
             l2=float(self.l2_regularization) / weight_unit,
             max_step=loss.max_step,

@@ -8,13 +8,13 @@ the order may leave the rest.
 from fastboost.jit import inner
 from fastboost.kernels import heap
 from fastboost.kernels.splits import (
+    NO_RANK,
     Objective,
     Sums,
     as_floats,
-    for_levels,
     rank_of,
     row_count,
-    split_score,
+    split_gain,
 )
 from fastboost.records import MAX_SPLIT_LEVELS, Ints
 
@@ -28,7 +28,7 @@ def bin_sums(gradients: Ints, packed: Ints, b: int) -> Sums:
 def best_levels(
     gradients: Ints, packed: Ints, objective: Objective, work: Ints
 ) -> tuple[int, Ints, Sums]:
-    """Return the best split's rank (0 for none), its left side's heap entries and their sums."""
+    """Return the best split's rank, its left side's heap entries and their sums."""
     total = gradients[-1], packed[-1]
     all_gradient, all_hessian = as_floats(total, objective)
     mean = all_gradient / (all_hessian + 1)
@@ -37,11 +37,11 @@ def best_levels(
         sums = bin_sums(gradients, packed, b)
         if row_count(sums, objective) >= objective.min_level_rows:
             gradient, hessian = as_floats(sums, objective)
-            key = (gradient - mean * hessian) / (hessian + objective.level_l2 + 1)
+            key = (gradient - mean * hessian) / (hessian + objective.level_l2 - objective.l2 + 1)
             work[0, n_levels], work[1, n_levels] = heap.entry(key, b), heap.entry(-key, b)
             n_levels, n_covered = n_levels + 1, n_covered + row_count(sums, objective)
 
-    best_rank, best_entries, best_left = 0, work[0, :0], (0, 0)
+    best_rank, best_entries, best_left = NO_RANK, work[0, :0], (0, 0)
     # If every row is in the order, its other end offers only the same splits, mirrored.
     mirrored = n_covered == row_count(total, objective) and n_levels <= MAX_SPLIT_LEVELS
     for end in range(1 if mirrored else 2):
@@ -50,9 +50,7 @@ def best_levels(
         for size in range(n_levels, max(n_levels - MAX_SPLIT_LEVELS, 0), -1):
             sums = bin_sums(gradients, packed, heap.pop(entries[:size]))
             left = left[0] + sums[0], left[1] + sums[1]
-            n_left = row_count(left, objective)
-            if min(n_left, row_count(total, objective) - n_left) >= objective.min_rows:
-                rank = rank_of(split_score(left, total, for_levels(objective)))
-                if rank > best_rank:
-                    best_rank, best_entries, best_left = rank, entries[size - 1 :], left
+            rank = rank_of(split_gain(left, total, objective.level_l2, objective))
+            if rank > best_rank:
+                best_rank, best_entries, best_left = rank, entries[size - 1 :], left
     return best_rank, best_entries, best_left

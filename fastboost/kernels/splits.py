@@ -8,10 +8,12 @@ from fastboost.jit import inner
 from fastboost.jit.simd import multiply_add, small_int_to_float
 from fastboost.records import MISSING_BIN, FixedPoint, Ints, TreeLimits
 
-# Scores that agree in their leading 34 bits are tied, which is far above the rounding of the sums.
-TIE = 2.0**-34
-_DROPPED_BITS = (1 << (52 - 34)) - 1
-_OFF_ROUND = _DROPPED_BITS // 3  # moves round scores, the likeliest to tie, off the rank's steps
+# Gains that agree in their leading 26 bits are tied, which is far above the rounding of the sums.
+TIE = 2.0**-26
+_DROPPED_BITS = (1 << (52 - 26)) - 1
+_OFF_ROUND = _DROPPED_BITS // 3  # moves round gains, the likeliest to tie, off the rank's steps
+NO_RANK = _DROPPED_BITS  # that of a gain of 0
+LEAST_GAIN = 2.0**-34  # times the node's own score; anything less may be rounding
 
 Sums = tuple[int, int]  # the gradient, and the hessian packed with the count
 
@@ -20,30 +22,28 @@ class Objective(NamedTuple):
     """A tree's limits in the units of its fixed-point sums."""
 
     l2: float
+    level_l2: float
     max_step: float
+    min_hessian: float
     min_rows: int
     min_level_rows: int
-    level_l2: float
     count_bits: int
 
 
 @inner
 def objective_in(units: FixedPoint, limits: TreeLimits) -> Objective:
     # The caps keep products finite; nothing comes near them unless it is meant to be unbounded.
-    max_step = min(limits.max_step * units.gradient_scale / units.hessian_scale, 1e100)
-    # At least one unit, since confident rows can round to a hessian of zero.
+    # l2 is at least one unit, since confident rows can round to a hessian of zero.
     l2 = min(max(limits.l2 * units.hessian_scale, 1.0), 1e100)
-    level_l2 = min(limits.level_l2 * units.hessian_scale, 1e100)
     return Objective(
-        l2, max_step, limits.min_rows, limits.min_level_rows, level_l2, units.count_bits
+        l2,
+        min(l2 + limits.level_l2 * units.hessian_scale, 1e100),
+        min(limits.max_step * units.gradient_scale / units.hessian_scale, 1e100),
+        limits.min_hessian * units.hessian_scale,
+        limits.min_rows,
+        limits.min_level_rows,
+        units.count_bits,
     )
-
-
-@inner
-def for_levels(objective: Objective) -> Objective:
-    """The objective that judges a categorical split, which has many more ways to fit noise."""
-    l2, max_step, min_rows, min_level_rows, level_l2, count_bits = objective
-    return Objective(l2 + level_l2, max_step, min_rows, min_level_rows, level_l2, count_bits)
 
 
 @inner
@@ -78,23 +78,33 @@ def leaf_score(sums: Sums, objective: Objective) -> float:
 
 
 @inner
-def split_score(left: Sums, total: Sums, objective: Objective) -> float:
-    """The leaf scores of both children, with one division."""
-    (gradient, hessian), (all_gradient, all_hessian) = (
-        as_floats(left, objective),
-        as_floats(total, objective),
-    )
-    left_curvature, right_curvature = hessian + objective.l2, all_hessian - hessian + objective.l2
-    left_part = _score_times_curvature(gradient, left_curvature, objective)
-    right_part = _score_times_curvature(all_gradient - gradient, right_curvature, objective)
-    both = multiply_add(left_part, right_curvature, right_part * left_curvature)
-    return both / (left_curvature * right_curvature)
+def can_split(sums: Sums, objective: Objective) -> bool:
+    enough_hessian = as_floats(sums, objective)[1] >= 2 * objective.min_hessian
+    return enough_hessian and row_count(sums, objective) >= 2 * objective.min_rows
 
 
 @inner
-def rank_of(score: float) -> int:
-    """A positive integer that orders scores, and is equal for those that tie."""
-    return (np.float64(score).view(np.int64) + _OFF_ROUND) | _DROPPED_BITS
+def split_gain(left: Sums, total: Sums, l2: float, objective: Objective) -> float:
+    """What the children's scores add to their parent's, which `can_split`; 0 if one is too small."""
+    left_gradient, left_hessian = as_floats(left, objective)
+    gradient, hessian = as_floats(total, objective)
+    right_gradient, right_hessian = gradient - left_gradient, hessian - left_hessian
+    left_part = _score_times_curvature(left_gradient, left_hessian + l2, objective)
+    right_part = _score_times_curvature(right_gradient, right_hessian + l2, objective)
+    both = left_part * (right_hessian + l2) + right_part * (left_hessian + l2)
+    gain = both / ((left_hessian + l2) * (right_hessian + l2)) - leaf_score(total, objective)
+
+    spare_rows = np.uint64(row_count(total, objective) - 2 * objective.min_rows)
+    enough_rows = np.uint64(row_count(left, objective) - objective.min_rows) <= spare_rows
+    return (
+        gain if enough_rows & (min(left_hessian, right_hessian) >= objective.min_hessian) else 0.0
+    )
+
+
+@inner
+def rank_of(gain: float) -> int:
+    """An integer that orders positive gains, and is equal for those that tie."""
+    return (np.float64(gain).view(np.int64) + _OFF_ROUND) | _DROPPED_BITS
 
 
 @inner
@@ -108,21 +118,15 @@ def left_sums(gradients: Ints, packed: Ints, cut: int, missing_left: int) -> Sum
 
 @inner
 def best_cut(gradients: Ints, packed: Ints, objective: Objective) -> tuple[int, int, int]:
-    """Return a feature's best (rank, cut, missing_left). Bins up to the cut go left.
-
-    The rank is 0 if no cut leaves enough rows on both sides. The node itself must have enough
-    for two leaves.
-    """
+    """Return a feature's best (rank, cut, missing_left). Bins up to the cut go left."""
     total, best = (gradients[-1], packed[-1]), 0
-    spare_rows = np.uint64(row_count(total, objective) - 2 * objective.min_rows)
     for missing_left in range(2 if packed[MISSING_BIN] else 1):
         for cut in range(len(gradients)):
             left = left_sums(gradients, packed, cut, missing_left)
+            gain = split_gain(left, total, objective.l2, objective)
             # The place rides in the dropped bits, so that one vectorised maximum finds both.
-            key = rank_of(split_score(left, total, objective)) ^ (2 * cut + missing_left)
-            fits = np.uint64(row_count(left, objective) - objective.min_rows) <= spare_rows
-            best = max(best, key if fits else 0)
-    rank, place = best | _DROPPED_BITS if best else 0, ~best & _DROPPED_BITS
+            best = max(best, rank_of(gain) ^ (2 * cut + missing_left))
+    rank, place = best | _DROPPED_BITS, ~best & _DROPPED_BITS
     if place >> 1 == MISSING_BIN:  # only missing values on the left: no threshold can say that
         return rank, len(gradients) - 1, 0
     return rank, place >> 1, place & 1

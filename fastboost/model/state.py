@@ -85,6 +85,7 @@ def from_state(state: State) -> Fitted:
         model, arrays = state["model"], state["arrays"]
         schema = _schema(model)
         forest = _forest(model, arrays, schema.n_features)
+        _check_levels(forest, schema)
         history = {
             name: _array(arrays[f"history.{name}"], "<f8") for name in _list(model["history"], str)
         }
@@ -168,6 +169,13 @@ def _forest(model: State, arrays: dict[str, bytes], n_features: int) -> Forest:
     )
     _check_shapes(trees)
     return Forest(base, trees, per_round, n_features)
+
+
+def _check_levels(forest: Forest, schema: Schema) -> None:
+    nodes = forest.trees.nodes
+    for node in np.flatnonzero(nodes["n_words"]):
+        levels = schema.columns[nodes["feature"][node]].levels
+        _require(levels is not None and (forest.left_levels(node) < len(levels)).all(), "levels")
 
 
 def _within(values: Array, low: Any, high: Any) -> bool:

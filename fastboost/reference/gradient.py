@@ -49,6 +49,7 @@ class GradientBoosting(ABC):
             max_leaves=self.max_leaf_nodes or np.inf,
             max_depth=self.max_depth or np.inf,
             min_rows=self.min_samples_leaf,
+            min_hessian=(self.min_samples_leaf - 1) * 5e-5 * weights.mean(),
             min_level_rows=min_level_rows,
             l2=self.l2_regularization,
             level_l2=(min_level_rows - 1) * weights.mean(),

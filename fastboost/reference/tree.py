@@ -8,7 +8,8 @@ import numpy as np
 from fastboost.reference import splits
 from fastboost.reference.splits import Array, Split
 
-TIE = 2.0**-34
+TIE = 2.0**-26
+LEAST_GAIN = 2.0**-34
 MAX_SPLIT_LEVELS = 32
 
 
@@ -38,6 +39,7 @@ class Grower:
     max_leaves: float
     max_depth: float
     min_rows: int
+    min_hessian: float
     min_level_rows: int
     l2: float
     level_l2: float
@@ -66,18 +68,21 @@ class Grower:
 
     def _node(self, rows: Array, depth: int, number: int) -> Node:
         value, own_score = self._step(rows, self.l2)
-        X, candidates, scores = self.X[rows], [], []
+        X, candidates, gains = self.X[rows], [], []
         for feature in self.features_of(number) if depth < self.max_depth else []:
             l2 = self.l2 + self.level_l2 * (feature in self.levels)
             for split in self._splits(rows, feature):
-                left = split.goes_left(X)
-                if min(left.sum(), (~left).sum()) >= self.min_rows:
+                sides = rows[split.goes_left(X)], rows[~split.goes_left(X)]
+                if all(map(self._is_enough, sides)):
                     candidates.append(split)
-                    scores.append(self._step(rows[left], l2)[1] + self._step(rows[~left], l2)[1])
-        if not scores or max(scores) - own_score <= TIE * max(scores):
+                    gains.append(sum(self._step(side, l2)[1] for side in sides) - own_score)
+        if not gains or max(gains) <= LEAST_GAIN * own_score:
             return Node(rows, depth, value)
-        best = _first_best(np.array(scores))
-        return Node(rows, depth, value, candidates[best].settled(X), scores[best] - own_score)
+        best = _first_best(np.array(gains))
+        return Node(rows, depth, value, candidates[best].settled(X), gains[best])
+
+    def _is_enough(self, rows: Array) -> bool:
+        return len(rows) >= self.min_rows and self.hessians[rows].sum() >= self.min_hessian
 
     def _splits(self, rows: Array, feature: int) -> Iterator[Split]:
         if feature in self.thresholds:  # the first parts missing values from the rest

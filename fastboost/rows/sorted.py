@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastboost.data.sample import Sample
 from fastboost.data.presorted import presort
+from fastboost.data.sample import Sample
 from fastboost.data.sorting import threshold_between
 from fastboost.jit import Pinned, Team, aligned_zeros
 from fastboost.kernels.stumps import NO_CUT, Scratch

@@ -33,7 +33,7 @@ class Crews:
         self._n_nodes = np.empty(rows.n_outputs, np.int64)
         claims = np.zeros(rows.n_outputs, np.int64)
         self._crews = Pinned(
-            Crew(crew_rows, _make_growth(rows, binning, limits), self._trees, self._n_nodes, claims)
+            Crew(crew_rows, make_growth(rows, binning, limits), self._trees, self._n_nodes, claims)
             for crew_rows in rows.crews
         )
         self._is_long = (
@@ -51,7 +51,7 @@ class Crews:
         return [self._trees[output, :size].tobytes() for output, size in sizes]
 
 
-def _make_growth(rows: ThreadRows, binning: Binning, limits: TreeLimits) -> Growth:
+def make_growth(rows: ThreadRows, binning: Binning, limits: TreeLimits) -> Growth:
     n_bins = int(binning.first_bin[-1])
     affordable = HISTOGRAM_BYTES // (16 * n_bins * len(rows.crews))
     n_slots = SPARE_SLOTS + min(limits.max_leaves, affordable)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastboost.jit import Board, Pinned, inner, is_dismissed
+from fastboost.jit import Board, Pinned, inner, is_dismissed, kernel
 from fastboost.kernels import splits
 from fastboost.kernels.sampling import derive, sample_features
 from fastboost.kernels.splits import TIE, Objective, Sums
@@ -16,7 +16,8 @@ from fastboost.records import Array, FixedPoint, Floats, Ints, TreeLimits
 from fastboost.rows.seam import TreeRows
 from fastboost.training.scanning import Scanner, choose_split, scan_features
 
-NO_SLOT = -1
+NO_SLOT = _NO_NODE = -1
+_ROOT_SLOT = 0
 SPARE_SLOTS = 2  # kept free, for the children of a node that had to give its histogram up
 
 
@@ -31,38 +32,64 @@ class Growth(NamedTuple):
     limits: TreeLimits
 
 
+class Step(NamedTuple):
+    """A split for the rows to make, and the histograms that the grower wants of it."""
+
+    node: int
+    siblings: tuple[int, int]  # its children, the smaller first
+    slots: tuple[int, int]  # for their histograms; NO_SLOT if unwanted
+    subtract: bool  # whether the larger's slot holds the parent's, so that it needs no count
+    n_nodes: int
+
+
 @inner
 def grow(rows: TreeRows, growth: Growth, output: int, seed: int) -> int:
-    """Grow one tree, add it to the rows' scores, and return its number of nodes."""
+    """Grow one tree, add it to the rows' scores, and return its number of nodes.
+
+    `grow.py_func` does the same for a holder of rows that is written in Python.
+    """
     tree, histograms = growth.tree, growth.scanners[0].histograms
     units = rows.start(output)
-    objective = splits.objective_in(units, growth.limits)
+    step = Step(_NO_NODE, (0, 0), (_ROOT_SLOT, NO_SLOT), False, 1)
+    rows.fill_histogram(tree, step.siblings[0], histograms[_ROOT_SLOT])
+    while True:
+        step = _next_step(growth, units, seed, step)
+        if step.node == _NO_NODE:
+            rows.add_leaves(tree[: step.n_nodes])
+            return step.n_nodes
+        (smaller, larger), slots = step.siblings, step.slots
+        rows.split(tree, step.node, smaller, slots[0] != NO_SLOT, histograms[slots[0]])
+        if slots[1] != NO_SLOT and not step.subtract:
+            rows.fill_histogram(tree, larger, histograms[slots[1]])
 
-    root = _take_first_slot(growth.free_slots)
-    rows.fill_histogram(tree, np.int64(0), histograms[root])
-    last_bin = growth.scanners[0].first_bin[1] - 1  # of the first feature: it sums every row
-    _make_leaf(tree[0], (histograms[root, 0, last_bin], histograms[root, 1, last_bin]), objective)
-    tree[0].depth = growth.priorities[0] = 0
-    n_nodes, siblings, slots, subtract = 1, (0, 0), (root, NO_SLOT), np.bool_(False)
 
-    while n_nodes < 2 * growth.limits.max_leaves - 1:
-        if slots[0] != NO_SLOT:
-            _open(growth, siblings, slots, subtract, objective, seed)
+@kernel
+def _next_step(growth: Growth, units: FixedPoint, seed: int, done: Step) -> Step:
+    """Take in the histograms of the last step, and split the best leaf or finish the tree."""
+    tree, n_nodes, objective = growth.tree, done.n_nodes, splits.objective_in(units, growth.limits)
+    if n_nodes == 1:
+        _plant(growth, objective)
+    node = _NO_NODE
+    if n_nodes < 2 * growth.limits.max_leaves - 1 and not is_dismissed(growth.board):
+        if done.slots[0] != NO_SLOT:
+            _open(growth, done, objective, seed)
         node = _first_best(growth.priorities[:n_nodes])
-        if node < 0 or is_dismissed(growth.board):
-            break
-        siblings = _branch(growth, node, n_nodes, objective)
-        n_nodes += 2
+    if node == _NO_NODE:
+        _set_values(tree[:n_nodes], objective, units, growth.limits.learning_rate)
+        return Step(node, done.siblings, done.slots, False, n_nodes)
+    siblings = _branch(growth, node, n_nodes, objective)
+    slots = _slots_for_children(growth, tree[node], objective)
+    return Step(node, siblings, slots, tree[node].slot != NO_SLOT, n_nodes + 2)
 
-        subtract = tree[node].slot != NO_SLOT  # the larger child is then the parent's remainder
-        slots = _slots_for_children(growth, node, siblings[1], n_nodes)
-        rows.split(tree, node, siblings[0], slots[0] != NO_SLOT, histograms[slots[0]])
-        if slots[1] != NO_SLOT and not subtract:
-            rows.fill_histogram(tree, siblings[1], histograms[slots[1]])
 
-    _set_values(tree[:n_nodes], objective, units, growth.limits.learning_rate)
-    rows.add_leaves(tree[:n_nodes])
-    return n_nodes
+@inner
+def _plant(growth: Growth, objective: Objective) -> None:
+    root = growth.scanners[0].histograms[_ROOT_SLOT]
+    last_bin = growth.scanners[0].first_bin[1] - 1  # of the first feature: it sums every row
+    _make_leaf(growth.tree[0], (root[0, last_bin], root[1, last_bin]), objective)
+    growth.tree[0].depth = growth.priorities[0] = growth.free_slots[0] = 0
+    for slot in range(len(growth.free_slots) - 2, _ROOT_SLOT, -1):
+        _release(growth.free_slots, slot)
 
 
 @inner
@@ -78,7 +105,7 @@ def _make_leaf(node: Any, sums: Sums, objective: Objective) -> None:
 
 @inner
 def _first_best(values: Floats) -> int:
-    """The first of the values that tie for the maximum, or -1 if all are 0."""
+    """The first of the values that tie for the maximum, or _NO_NODE if all are 0."""
     best = 0
     for k in range(len(values)):
         best = max(best, np.float64(values[k]).view(np.int64))
@@ -86,7 +113,7 @@ def _first_best(values: Floats) -> int:
     for k in range(len(values) if best else 0):
         if values[k] >= enough:
             return k
-    return -1
+    return _NO_NODE
 
 
 @inner
@@ -103,34 +130,31 @@ def _branch(growth: Growth, node: int, left: int, objective: Objective) -> tuple
 
 
 @inner
-def _can_split(node: Any, limits: TreeLimits) -> bool:
-    return node.depth < limits.max_depth and node.n_rows >= 2 * limits.min_rows
+def _can_split(node: Any, limits: TreeLimits, objective: Objective) -> bool:
+    return node.depth < limits.max_depth and splits.can_split(
+        (node.gradient, node.packed), objective
+    )
 
 
 @inner
-def _slots_for_children(growth: Growth, node: int, larger: int, n_nodes: int) -> tuple[int, int]:
-    """Where the children's histograms go, or NO_SLOT twice if neither will be needed."""
-    slot, is_full = np.int64(growth.tree[node].slot), n_nodes >= 2 * growth.limits.max_leaves - 1
-    if is_full or not _can_split(growth.tree[larger], growth.limits):
+def _slots_for_children(growth: Growth, parent: Any, objective: Objective) -> tuple[int, int]:
+    """Where the children's histograms go, the smaller's first; NO_SLOT if neither will split."""
+    slot, limits, left = np.int64(parent.slot), growth.limits, growth.tree[parent.left]
+    right, is_full = growth.tree[parent.left + 1], parent.left + 2 >= 2 * limits.max_leaves - 1
+    if is_full or not (_can_split(left, limits, objective) or _can_split(right, limits, objective)):
         _release(growth.free_slots, slot)
         return NO_SLOT, NO_SLOT
     return _take(growth.free_slots), _take(growth.free_slots) if slot == NO_SLOT else slot
 
 
 @inner
-def _open(
-    growth: Growth,
-    siblings: tuple[int, int],
-    slots: tuple[int, int],
-    subtract: bool,
-    objective: Objective,
-    seed: int,
-) -> None:
+def _open(growth: Growth, step: Step, objective: Objective, seed: int) -> None:
     """Find the best split of each sibling, and queue it if it gains anything."""
+    _, siblings, slots, subtract, _ = step
     scanners, limits, search = growth.scanners, growth.limits, growth.scanners[0]
     wanted = (
-        _can_split(growth.tree[siblings[0]], limits),
-        slots[1] != NO_SLOT and _can_split(growth.tree[siblings[1]], limits),
+        _can_split(growth.tree[siblings[0]], limits, objective),
+        slots[1] != NO_SLOT and _can_split(growth.tree[siblings[1]], limits, objective),
     )
     for k in range(2 if limits.feature_share < 1 else 0):
         sample_features(derive(seed, siblings[k]), limits.feature_share, search.allowed[k])
@@ -155,14 +179,6 @@ def _set_values(tree: Array, objective: Objective, units: FixedPoint, rate: floa
         node = tree[number]
         node.value = rate * step_unit * splits.newton_step((node.gradient, node.packed), objective)
         node.gain *= step_unit / units.gradient_scale
-
-
-@inner
-def _take_first_slot(free_slots: Ints) -> int:
-    free_slots[0] = n_slots = len(free_slots) - 1
-    for slot in range(n_slots):
-        free_slots[n_slots - slot] = slot
-    return _take(free_slots)
 
 
 @inner

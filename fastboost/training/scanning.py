@@ -8,7 +8,7 @@ from fastboost.jit import Pinned, aligned_zeros, inner, parallel, shared
 from fastboost.kernels import heap, splits
 from fastboost.kernels.histogram import add_scaled
 from fastboost.kernels.level_splits import best_levels
-from fastboost.kernels.splits import TIE, Objective
+from fastboost.kernels.splits import LEAST_GAIN, NO_RANK, Objective
 from fastboost.records import MAX_SPLIT_LEVELS, MISSING_BIN, Array, Binning, Bools, Ints
 
 _CANDIDATE = np.dtype(
@@ -57,7 +57,7 @@ def scan_features(
 ) -> None:
     """If `subtract`, the second slot still holds the parent's histogram."""
     histograms, first_bin, is_categorical, allowed, features, found, work = scanners[task]
-    found[0].rank = found[1].rank = 0
+    found[0].rank = found[1].rank = NO_RANK
     for feature in features:
         start, stop = first_bin[feature], first_bin[feature + 1]
         if subtract:
@@ -107,13 +107,14 @@ def choose_split(scanners: Pinned[Scanner], k: int, node: Any, objective: Object
         other = scanners[task].found[k]
         if other.rank > best.rank or (other.rank == best.rank and other.feature < best.feature):
             best = other
-    if best.rank == 0:
+    if best.rank == NO_RANK:
         return
     left, total = (best.gradient, best.packed), (node.gradient, node.packed)
     by_level = scanners[0].is_categorical[best.feature]
-    score = splits.split_score(left, total, splits.for_levels(objective) if by_level else objective)
-    gain = score - splits.leaf_score(total, objective)
-    if gain > TIE * score:
+    gain = splits.split_gain(
+        left, total, objective.level_l2 if by_level else objective.l2, objective
+    )
+    if gain > LEAST_GAIN * splits.leaf_score(total, objective):
         node.feature, node.cut, node.gain = best.feature, best.cut, gain
         node.left_gradient, node.left_packed = left
         most_go_left = 2 * splits.row_count(left, objective) > node.n_rows

@@ -1,0 +1,116 @@
+"""fastboost beside its peers, in one run: fit time, peak memory and held-out loss."""
+
+import argparse
+import platform
+import statistics
+import time
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from benchmarks import libraries
+from benchmarks.cases import groups
+from benchmarks.measure import measure
+from benchmarks.suite.tables import dense
+
+GROUPS = ["gradient", "adaboost", "tables", "scaling", "frames"]
+
+
+def compare(group, cases, n_threads):
+    print(
+        f"{'table':26}{'library':20}{'seconds':>10}{'ours is':>9}{'peak MB':>9}{'loss':>9}{'error':>8}"
+    )
+    leads = []
+    for case in cases:
+        parts, times = case.load(), []
+        for make in libraries.BY_GROUP[group]:
+            seconds, peak, loss, error = measure(make, parts, case.n_leaves, n_threads)
+            if make is libraries.sklearn_stumps:
+                seconds *= libraries.N_STUMPS / libraries.TIMED_SKLEARN_STUMPS
+                loss = error = np.nan
+            times.append(seconds)
+            row = (
+                f"{seconds:10.3f}{seconds / times[0]:8.1f}x{peak / 1e6:9.0f}{loss:9.4f}{error:8.4f}"
+            )
+            print(f"{case.name:26}{make.__name__:20}{row.replace('nan', '  -')}", flush=True)
+        leads.append(min(times[1:]) / times[0])
+    print(
+        f"Over the fastest peer: geometric mean {statistics.geometric_mean(leads):.1f}x, least {min(leads):.1f}x"
+    )
+    if group == "adaboost":
+        print(f"scikit-learn's times are scaled up from {libraries.TIMED_SKLEARN_STUMPS} rounds.")
+
+
+def scaling(n_threads):
+    print(f"{'table':26}{'library':20}{'seconds':>10}{'bytes a cell':>14}")
+    for n_rows in 400_000, 4_000_000:
+        parts = dense(n_rows, 50)
+        for make in libraries.fastboost, libraries.fastboost_stumps:
+            result, name = measure(make, parts, 31, n_threads), f"{n_rows:,} x 50"
+            per_cell = result.peak_bytes / parts[0].size
+            print(f"{name:26}{make.__name__:20}{result.seconds:10.3f}{per_cell:14.2f}", flush=True)
+
+
+def frames(n_threads):
+    import polars as pl
+    import pyarrow as pa
+
+    print(f"{'table':26}{'holder':20}{'fit':>10}{'predict':>10}   (times the array's)")
+    for shape in (500_000, 28), (50_000, 500):
+        X, _, y, _ = dense(*shape)
+        columns = {f"x{k}": column.copy() for k, column in enumerate(X.T)}
+        holders = {
+            "array": X,
+            "pandas": pd.DataFrame(columns),
+            "polars": pl.DataFrame(columns),
+            "arrow": pa.table(columns),
+        }
+        model, times = (
+            libraries.fastboost("Classifier", 31, n_threads),
+            {name: [] for name in holders},
+        )
+        for _ in range(5):  # in turns, so that a slow spell falls on all alike
+            for name, table in holders.items():
+                start = time.perf_counter()
+                model.fit(table, y)
+                fitted = time.perf_counter()
+                model.predict_proba(table)
+                times[name].append((fitted - start, time.perf_counter() - fitted))
+        for name in list(holders)[1:]:
+            fit, predict = np.median(times[name], axis=0) / np.median(times["array"], axis=0)
+            print(
+                f"{f'{shape[0]:,} x {shape[1]}':26}{name:20}{fit:10.2f}{predict:10.2f}", flush=True
+            )
+
+
+def versions():
+    for name in "fastboost", "numba", "lightgbm", "xgboost", "xgboost-cpu", "scikit-learn":
+        try:
+            yield f"{name} {version(name)}"
+        except PackageNotFoundError:
+            continue
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--groups", nargs="+", choices=GROUPS, default=GROUPS[:2])
+    parser.add_argument("--data", type=Path, help="a folder of real tables, as NAME.parquet")
+    parser.add_argument("--only", default="", help="run the tables whose name contains this")
+    parser.add_argument("--threads", type=int, default=2)
+    arguments = parser.parse_args()
+    print(
+        f"{arguments.threads} threads, Python {platform.python_version()},", ", ".join(versions())
+    )
+    for group in arguments.groups:
+        print()
+        if group in libraries.BY_GROUP:
+            if cases := [c for c in groups(arguments.data)[group] if arguments.only in c.name]:
+                compare(group, cases, arguments.threads)
+        else:
+            {"scaling": scaling, "frames": frames}[group](arguments.threads)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,97 @@
+"""Each hot kernel on one thread, under pytest-benchmark: `pytest benchmarks`."""
+
+import numpy as np
+import pytest
+
+from benchmarks.suite.tables import dense
+from fastboost import GradientBoostingClassifier
+from fastboost.data.binned import apply_bins
+from fastboost.data.bins import BinLimits, fit_bins
+from fastboost.data.presorted import presort
+from fastboost.data.sample import Sample
+from fastboost.data.table import DenseTable
+from fastboost.jit import kernel
+from fastboost.losses import BinaryLogLoss
+from fastboost.records import GROWING_NODE, TreeLimits
+from fastboost.rows.sorted import SortedRows
+from fastboost.rows.threads import ThreadRows
+from fastboost.training.crews import Crews
+
+X, _, y, _ = dense(200_000, 28)
+SAMPLE = Sample(DenseTable.of_matrix(X), y.astype(np.uint16), None)
+BIN_LIMITS = BinLimits(max_bins=255, thin=False, min_level_rows=10)
+
+
+@pytest.fixture
+def run(benchmark):
+    """Compile first."""
+    return lambda work, *arguments: (work(*arguments), benchmark(work, *arguments))
+
+
+@pytest.fixture(scope="module")
+def binning():
+    return fit_bins(SAMPLE.table, None, BIN_LIMITS, 1)
+
+
+@pytest.fixture
+def rows(binning):
+    rows = ThreadRows([SAMPLE], binning, BinaryLogLoss(), 255, 1)
+    rows.differentiate()
+    return rows
+
+
+def test_choose_bins(run):
+    run(fit_bins, SAMPLE.table, None, BIN_LIMITS, 1)
+
+
+def test_apply_bins(run, binning):
+    run(apply_bins, [SAMPLE.table], binning, 1)
+
+
+def test_derivatives(run, rows):
+    run(rows.differentiate)
+
+
+@kernel
+def _root_histogram(crew, tree, histogram):
+    crew.start(0)
+    crew.fill_histogram(tree, 0, histogram)
+
+
+@kernel
+def _root_partition(crew, tree, histogram):
+    crew.start(0)
+    crew.split(tree, 0, 1, False, histogram)
+
+
+@pytest.mark.parametrize("step", [_root_histogram, _root_partition], ids=["histogram", "partition"])
+def test_root(run, rows, binning, step):
+    tree = np.zeros(3, GROWING_NODE)
+    tree[0]["left"], tree[0]["cut"] = 1, 100
+    run(step, rows.crews[0], tree, np.empty((2, binning.first_bin[-1]), np.int64))
+
+
+@pytest.mark.parametrize("n_leaves", [31, 255])
+def test_whole_tree(run, rows, binning, n_leaves):
+    limits = TreeLimits(n_leaves, 99, 20, 0.0, 10, 0.0, 1.0, 0.0, 10.0, 0.1)
+    crews, rounds = Crews(rows, binning, limits, seed=0), iter(range(10**9))
+    run(lambda: crews.grow_round(next(rounds)))
+
+
+def test_presort(run):
+    run(presort, SAMPLE.table, np.sort(SAMPLE.targets), 2, 1)
+
+
+@pytest.mark.parametrize("gini", [True, False], ids=["gini", "error"])
+def test_stump_round(run, gini):
+    rows = SortedRows(SAMPLE, 2, gini, 1)
+
+    def one_round():
+        stump = rows.best_stump()
+        rows.reweight(stump, np.log((1 - stump.error) / stump.error))
+
+    run(one_round)
+
+
+def test_predict(run):
+    run(GradientBoostingClassifier(n_jobs=1).fit(X, y).decision_function, X)

@@ -1,0 +1,57 @@
+"""The table behind tests/fixtures. Run this file to add the fixtures of a new format."""
+
+import json
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import fastboost
+from fastboost.model.state import FORMAT
+
+FIXTURES = Path(__file__).parent / "fixtures"
+
+
+def table():
+    """Plain arithmetic, so that no library's random numbers can change it."""
+    k = np.arange(400)
+    frame = pd.DataFrame(
+        {
+            "size, cm": np.where(k % 11 == 0, np.nan, k * 37 % 101 / 10),
+            "città": np.array(["Roma", "Bari", None, "Pisa", "Forlì"], object)[k * 3 % 5],
+            "code": pd.Categorical(k * k % 7),
+            "when": pd.Timestamp("2020-01-01", tz="UTC") + pd.to_timedelta(k * 13 % 97, unit="D"),
+        }
+    )
+    return frame, k * 37 % 101 / 50 + k * 3 % 5 % 2 + k * k % 7 / 4 + (k * 13 % 97 > 40)
+
+
+def scores(model):
+    return getattr(model, "decision_function", model.predict)(table()[0])
+
+
+def fit_each_kind():
+    X, y = table()
+    trees = {"n_estimators": 4, "max_leaf_nodes": 6, "early_stopping": True, "random_state": 0}
+    names = np.array(["low", "mid", "top"])[np.digitize(y, [2, 3])]
+    return {
+        "adaboost": fastboost.AdaBoostClassifier(n_estimators=12).fit(X, y > 2.5),
+        "samme": fastboost.AdaBoostClassifier(n_estimators=12).fit(X, names),
+        "binary": fastboost.GradientBoostingClassifier(**trees).fit(X, (y > 2.5) * 7),
+        "multiclass": fastboost.GradientBoostingClassifier(**trees).fit(X, names.astype(object)),
+        "regressor": fastboost.GradientBoostingRegressor(**trees).fit(X, y),
+    }
+
+
+if __name__ == "__main__":
+    folder = FIXTURES / f"format-{FORMAT}"
+    folder.mkdir()  # those of a released format must never change
+    for name, model in fit_each_kind().items():
+        model.save(folder / f"{name}.fastboost")
+        (folder / f"{name}.pickle").write_bytes(pickle.dumps(model, protocol=5))
+        expected = {
+            "scores": scores(model)[:60].tolist(),
+            "predictions": model.predict(table()[0])[:60].tolist(),
+        }
+        (folder / f"{name}.json").write_text(json.dumps(expected) + "\n")

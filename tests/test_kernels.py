@@ -1,0 +1,171 @@
+"""Kernels that the whole-model tests see only through a tolerance, checked on their own."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse, special
+from tables import awkward, classes, with_levels
+
+from fastboost.data.bins import BinLimits, fit_bins
+from fastboost.data.inputs import Input
+from fastboost.data.sample import Sample
+from fastboost.data.schema import learn_schema
+from fastboost.data.sorting import sorted_columns
+from fastboost.data.table import DenseTable
+from fastboost.jit import Team
+from fastboost.kernels.derivatives import BLOCK_ROWS, Blocks, Targets
+from fastboost.losses import BinaryLogLoss, MulticlassLogLoss, SquaredError
+from fastboost.records import GROWING_NODE, FixedPoint, TreeLimits
+from fastboost.reference import bins as reference_bins
+from fastboost.rows.threads import ThreadRows
+from fastboost.training.crews import Crews, make_growth
+from fastboost.training.grower import grow
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_sorting(seed):
+    X = awkward(seed, n_rows=3000)[0]
+    X[:, 0] = 1 + np.random.default_rng(seed).permutation(3000) * 2.0**-52  # alike but for low bits
+    columns = sorted_columns(DenseTable.of_matrix(X), 0, X.shape[1])
+    assert_array_equal(columns.values.reshape(X.T.shape), np.sort(X.T))
+    assert_array_equal(np.take_along_axis(X.T, columns.rows.reshape(X.T.shape), 1), np.sort(X.T))
+
+
+@pytest.mark.parametrize("max_bins", [2, 3, 16, 255])
+@pytest.mark.parametrize("seed", range(10))
+def test_binning(seed, max_bins):
+    rng = np.random.default_rng(seed)
+    X = np.column_stack(
+        [awkward(seed, n_rows=2000)[0], rng.zipf(1.3, 2000), rng.geometric(0.01, 2000)]
+    )
+    weights = rng.lognormal(sigma=seed / 3, size=2000)
+    binning = fit_bins(DenseTable.of_matrix(X), weights, BinLimits(max_bins, False, 1), 1)
+    for x, edges in zip(X.T, binning.edges, strict=True):
+        assert_array_equal(edges[edges < np.inf], reference_bins.thresholds(x, weights, max_bins))
+        assert (edges < np.inf).sum() < max_bins
+
+
+def plain_loss(n_classes, y, scores):
+    if n_classes == 0:
+        return (scores[0] - y) ** 2 / 2
+    full = np.vstack([0 * scores, scores]) if n_classes == 2 else scores
+    return -special.log_softmax(full, axis=0)[y, np.arange(len(y))]
+
+
+@pytest.mark.parametrize("spread", [1, 30, 1000])
+@pytest.mark.parametrize(
+    ("n_classes", "loss"), [(0, SquaredError()), (2, BinaryLogLoss()), (5, MulticlassLogLoss(5))]
+)
+def test_a_loss_and_its_numerical_derivatives(n_classes, loss, spread):
+    rng, n_rows, n_outputs = np.random.default_rng(0), 700, loss.n_outputs
+    y = (
+        rng.integers(n_classes, size=n_rows).astype(np.uint16)
+        if n_classes
+        else rng.normal(size=n_rows)
+    )
+    scores, weights = spread * rng.normal(size=(n_outputs, n_rows)), rng.uniform(1, 2, n_rows)
+    rows = Targets(y, weights, scores, np.empty((n_outputs, 2 * n_rows)))
+    first_row = np.array([0, BLOCK_ROWS, n_rows])
+    blocks = Blocks(
+        first_row, np.empty(2), np.empty((n_outputs, 2, 2)), np.empty((1, 2, BLOCK_ROWS))
+    )
+    loss.differentiate(Team(1).board, rows, blocks)
+
+    at = plain_loss(n_classes, y, scores)
+    assert_allclose(blocks.losses.sum(), weights @ at, rtol=1e-13)
+    for k, step in enumerate(np.eye(n_outputs)[:, :, None] * 3e-3):
+        up, down = plain_loss(n_classes, y, scores + step), plain_loss(n_classes, y, scores - step)
+        gradients, hessians = rows.derivatives[k].reshape(-1, 2).T
+        assert_allclose(gradients / weights, (up - down) / 6e-3, atol=1e-6)
+        assert_allclose(hessians / weights, (up - 2 * at + down) / 9e-6, atol=1e-6, rtol=1e-3)
+        assert_allclose(blocks.sizes[k].sum(axis=1), [np.abs(gradients).sum(), hessians.sum()])
+
+
+class NumpyRows:
+    """A second holder of rows behind the seam, with row lists and `np.add.at`."""
+
+    def __init__(self, X, binning, derivatives, units):
+        self.first_bin, self.is_categorical, self.units = (
+            binning.first_bin,
+            binning.is_categorical,
+            units,
+        )
+        self.bins = np.array(
+            [np.searchsorted(e, x) + 1 for e, x in zip(binning.edges, X, strict=True)]
+        )
+        for feature in np.flatnonzero(self.is_categorical):
+            last_bin = np.diff(self.first_bin)[feature] - 1
+            self.bins[feature] = np.fmin(X[feature] + 1, last_bin)
+        self.bins[np.isnan(X)] = 0
+        gradients, hessians = np.rint(derivatives * units[:2]).astype(np.int64).T
+        self.sums = gradients, (hessians << units.count_bits) + 1
+
+    def start(self, output):
+        self.rows = {0: np.arange(self.bins.shape[1])}
+        return self.units
+
+    def split(self, tree, node, smaller, fill, histogram):
+        split, rows = tree[node], self.rows.pop(node)
+        bins = self.bins[split["feature"], rows]
+        left = bins <= split["cut"]
+        if self.is_categorical[split["feature"]]:
+            left = np.isin(bins, split["levels"][: split["cut"]])
+        left[bins == 0] = split["missing_left"]
+        self.rows[split["left"]], self.rows[split["left"] + 1] = rows[left], rows[~left]
+        if fill:
+            self.fill_histogram(tree, smaller, histogram)
+
+    def fill_histogram(self, tree, node, histogram):
+        histogram[:] = 0
+        for plane, sums in zip(histogram, self.sums, strict=True):
+            for bins, own in zip(self.bins, np.split(plane, self.first_bin[1:-1]), strict=True):
+                np.add.at(own, bins[self.rows[node]], sums[self.rows[node]])
+                own[:] = own.cumsum()
+
+    def add_leaves(self, tree):
+        self.scores = np.empty(self.bins.shape[1])
+        for leaf, rows in self.rows.items():
+            self.scores[rows] = tree[leaf]["value"]
+
+
+@pytest.mark.parametrize("table", ["dense", "sparse", "categorical"])
+@pytest.mark.parametrize(("seed", "n_threads"), [(0, 1), (1, 2), (2, 3), (3, 4)])
+def test_threads_and_a_numpy_holder_give_the_grower_the_same_integers(table, seed, n_threads):
+    X, y = awkward(seed, n_rows=30_011)
+    X = np.hstack([X, awkward(seed + 9, n_rows=30_011)[0]])
+    if table == "categorical":
+        X, y = with_levels(*with_levels(X, y, seed, 9), seed + 1, 700)
+    if table == "sparse":
+        X[np.random.default_rng(seed).random(X.shape) < np.resize([0.5, 0.95], X.shape[1])] = 0
+    given = Input(sparse.csr_array(X) if table == "sparse" else X)
+    encoded = learn_schema(given, [0, 1] if table == "categorical" else None, None)[1]
+    columns = X.T if table == "sparse" else encoded.columns(0, X.shape[1]).values.reshape(X.T.shape)
+    binning = fit_bins(encoded, None, BinLimits(255, False, 10), 1)
+    limits = TreeLimits(
+        max_leaves=[4, 40][seed % 2],
+        max_depth=99,
+        min_rows=5,
+        min_hessian=0.0,
+        min_level_rows=10,
+        level_l2=9.0,
+        feature_share=1.0,
+        l2=0.0,
+        max_step=10.0,
+        learning_rate=0.1,
+    )
+    sample = Sample(encoded, classes(y).astype(np.uint16), None)
+    rows = ThreadRows([sample], binning, BinaryLogLoss(), limits.max_leaves, n_threads)
+    crews, crew = Crews(rows, binning, limits, seed=0), rows.crews[0]
+    with rows.team:
+        crew.scores[0, : len(y)] = before = np.random.default_rng(seed).normal(size=len(y))
+        rows.differentiate()
+        fast = np.frombuffer(crews.grow_round(0)[0], GROWING_NODE)
+        units = FixedPoint(*crew.scales[0], crew.count_bits)
+        holder = NumpyRows(columns, binning, crew.derivatives[0].reshape(-1, 2)[: len(y)], units)
+        growth = make_growth(rows, binning, limits)
+        slow = growth.tree[: grow.py_func(holder, growth, 0, 0)]
+
+    assert len(fast) == 2 * limits.max_leaves - 1
+    for field in "left", "gradient", "packed", "value":
+        assert_array_equal(fast[field], slow[field])
+    assert_array_equal(crew.scores[0, : len(y)], before + holder.scores)

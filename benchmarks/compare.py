@@ -19,9 +19,7 @@ GROUPS = ["gradient", "adaboost", "tables", "scaling", "frames"]
 
 
 def compare(group, cases, n_threads):
-    print(
-        f"{'table':26}{'library':20}{'seconds':>10}{'ours is':>9}{'peak MB':>9}{'loss':>9}{'error':>8}"
-    )
+    print(f"{'table':26}{'library':20}   seconds  ours is  peak MB     loss   error")
     leads = []
     for case in cases:
         parts, times = case.load(), []
@@ -36,9 +34,8 @@ def compare(group, cases, n_threads):
             )
             print(f"{case.name:26}{make.__name__:20}{row.replace('nan', '  -')}", flush=True)
         leads.append(min(times[1:]) / times[0])
-    print(
-        f"Over the fastest peer: geometric mean {statistics.geometric_mean(leads):.1f}x, least {min(leads):.1f}x"
-    )
+    mean = statistics.geometric_mean(leads)
+    print(f"Over the fastest peer: geometric mean {mean:.1f}x, least {min(leads):.1f}x")
     if group == "adaboost":
         print(f"scikit-learn's times are scaled up from {libraries.TIMED_SKLEARN_STUMPS} rounds.")
 

@@ -121,6 +121,7 @@ class Binning(NamedTuple):
     """A categorical feature's level i is in bin i + 1, and its last bin holds its rare levels."""
 
     edges: Floats  # [feature, 256]: bin b + 1 ends at edges[b]; padded with +inf
+    pivots: Floats  # [feature, 16]: every sixteenth edge
     first_bin: Ints  # [feature + 1]: where its bins, the missing one first, lie in a histogram
     is_categorical: Bools  # [feature]
 

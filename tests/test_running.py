@@ -127,7 +127,7 @@ QUOTA = """
 import builtins, io, os
 files = {files!r}
 real_open, real_exists = builtins.open, os.path.exists
-builtins.open = lambda path, *a, **k: io.StringIO(files[path]) if path in files else real_open(path, *a, **k)
+builtins.open = lambda p, *a, **k: io.StringIO(files[p]) if p in files else real_open(p, *a, **k)
 os.path.exists = lambda path: path in files or "/cgroup/" not in str(path) and real_exists(path)
 os.cpu_count, os.sched_getaffinity = lambda: 64, lambda _: set(range(64))
 from fastboost.jit import thread_count

@@ -32,7 +32,7 @@ def test_estimator_checks(estimator, check):
 
 @pytest.mark.parametrize("n_jobs", [1, 2])
 def test_a_grid_search_over_a_pipeline(kind, n_jobs):
-    X, y = plain()
+    X = plain()[0]
     pipeline = make_pipeline(StandardScaler(), kind.make())
     rounds = f"{pipeline.steps[-1][0]}__n_estimators"
     search = GridSearchCV(pipeline, {rounds: np.array([1, 30])}, cv=3, n_jobs=n_jobs)

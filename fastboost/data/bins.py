@@ -7,7 +7,7 @@ import numpy as np
 from fastboost.data.levels import count_common, level_numbers
 from fastboost.data.sorting import batches, sorted_columns, threshold_between
 from fastboost.data.table import SparseTable, Table
-from fastboost.jit import map_threads, spans
+from fastboost.jit import aligned_zeros, map_threads, spans
 from fastboost.kernels.binning import TILE_ROWS, choose_cuts
 from fastboost.kernels.reading import widen_ranges
 from fastboost.records import MAX_BINS, Binning, Floats, Ints
@@ -31,7 +31,9 @@ def fit_bins(table: Table, weights: Floats | None, limits: BinLimits, n_threads:
         n_cuts[feature] = count_common(level_numbers(table, feature), limits.min_level_rows)
         levels = np.arange(MAX_BINS + 1)
         edges[feature] = np.where(levels < n_cuts[feature], levels, np.inf)
-    return Binning(edges, np.append(0, np.cumsum(n_cuts + 2)), table.is_categorical)
+    return Binning(
+        edges, edges[:, 15::16].copy(), np.append(0, np.cumsum(n_cuts + 2)), table.is_categorical
+    )
 
 
 def _fit_edges(table: Table, weights: Floats | None, limits: BinLimits, n_threads: int) -> Floats:
@@ -42,7 +44,7 @@ def _fit_edges(table: Table, weights: Floats | None, limits: BinLimits, n_thread
         rows = _spread_sample(table.n_rows)
         table, weights = table.take(rows), None if weights is None else weights[rows]
     row_weights = np.ones(table.n_rows) if weights is None else weights
-    edges = np.empty((table.n_features, MAX_BINS + 1))
+    edges = aligned_zeros((table.n_features, MAX_BINS + 1), np.float64)
 
     def fit_batch(batch: tuple[int, int]) -> None:
         own, work = slice(*batch), np.empty((2, table.n_rows + 2))

@@ -23,6 +23,8 @@ class Input:
             self.sparse, shape = X, X.shape
         elif type(X) is not np.ndarray and (frame := self._open_frame(X)) is not None:
             self._frame, self.labels, shape = frame, frame.columns, frame.shape
+            dtypes = X.dtypes if frame.implementation.is_pandas() else [None] * shape[1]
+            self._in_numpy = [isinstance(t, np.dtype) and t.kind in "biuf" for t in dtypes]
         else:
             self.array = self._open_array(X)
             shape = self.array.shape
@@ -35,13 +37,16 @@ class Input:
 
     def name(self, position: int) -> str:
         """The column, for a message."""
-        return f"Column {position if self.labels is None else self.labels[position]!r} of {self.argument}"
+        label = position if self.labels is None else self.labels[position]
+        return f"Column {label!r} of {self.argument}"
 
     def column(self, position: int, exact: bool) -> Values:
         try:
             if self.array is not None:
                 return read_array(self.array[:, position])
             assert self.labels is not None
+            if self._in_numpy[position]:  # half the time that narwhals takes, on wide frames
+                return Values("numbers", self._frame.to_native()[self.labels[position]].values)
             return read_series(self._frame.get_column(self.labels[position]), exact)
         except (UnreadableError, TypeError) as error:
             raise UnreadableError(f"{self.name(position)} cannot be read: {error}.") from error
@@ -102,7 +107,8 @@ class Input:
         ):
             if size == 0:
                 raise ValueError(
-                    f"{self.argument} has 0 {what}(s) (shape={shape}) while a minimum of 1 is required."
+                    f"{self.argument} has 0 {what}(s) (shape={shape}) while a minimum of 1 is "
+                    "required."
                 )
             if size > limit:
                 raise ValueError(f"{self.argument} has {size:,} {what}s; the limit is {limit:,}.")

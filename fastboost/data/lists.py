@@ -13,9 +13,8 @@ def build_lists(
     """Deal the features among strips. A table has wide categories or sparse features, not both."""
 
     def of_categories(features: Ints) -> Lists:
-        bins = binned.shorts[binned.place[features], :n_rows].T + first_bin[features].astype(
-            np.uint32
-        )
+        bins = binned.shorts[binned.place[features], :n_rows].T.astype(np.uint32, order="C")
+        bins += first_bin[features].astype(np.uint32)
         first_entry = np.arange(n_rows + 1 if len(features) else 0) * len(features)
         return Lists(features, np.full(len(features), MISSING_BIN), first_entry, bins.ravel())
 
@@ -25,9 +24,8 @@ def build_lists(
         places = binned.place[features]
         bounds = binned.first_entry[places[0] : places[-1] + 2]
         own = slice(bounds[0], bounds[-1])
-        bins = binned.entry_bins[own] + np.repeat(
-            first_bin[features].astype(np.uint32), np.diff(bounds)
-        )
+        bins = np.repeat(first_bin[features].astype(np.uint32), np.diff(bounds))
+        bins += binned.entry_bins[own]
         shape = binned.bytes.shape[1], len(features)
         rows = sparse.csc_array((bins, binned.entry_rows[own], bounds - bounds[0]), shape).tocsr()
         return Lists(features, binned.zero_bin[places], rows.indptr.astype(np.int64), rows.data)

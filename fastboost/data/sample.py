@@ -21,6 +21,10 @@ class Sample(NamedTuple):
         return Sample(self.table.take(rows), self.targets[rows], weights)
 
     @property
+    def row_weights(self) -> Floats:
+        return np.ones(len(self.targets)) if self.weights is None else self.weights
+
+    @property
     def total_weight(self) -> float:
         return len(self.targets) if self.weights is None else float(self.weights.sum())
 

@@ -123,7 +123,7 @@ def _listed_features(choice: Any, X: Input) -> set[int]:
     if items.ndim == 1 and all(isinstance(item, bool | np.bool_) for item in items):
         if len(items) != X.n_features:
             raise ValueError(
-                f"categorical_features is a mask of {len(items)}, but X has {X.n_features} features."
+                f"categorical_features is a mask of {len(items)}, but X has {X.n_features} columns."
             )
         return set(np.flatnonzero(items).tolist())
     if items.ndim == 1 and all(isinstance(item, int | np.integer) for item in items):

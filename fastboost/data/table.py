@@ -84,7 +84,9 @@ class SparseTable:
     @cached_property
     def source(self) -> Source:
         types = {"indptr": np.int64, "indices": np.int32, "data": np.float64}
-        entries = [np.require(getattr(self.matrix, name), types[name], "CAW") for name in types]
+        entries = [
+            np.require(getattr(self.matrix, name), types[name], ("C", "A", "W")) for name in types
+        ]
         return Source(*[_NO_INTS] * 4, *entries)  # type: ignore[arg-type]
 
     @cached_property

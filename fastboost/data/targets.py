@@ -100,9 +100,7 @@ def _vector(y: Any, n_rows: int, argument: str) -> Array:
             raise ValueError(f"{argument} should be a 1d array, but has shape {vector.shape}.")
         vector = column_or_1d(vector, warn=True)
     if len(vector) != n_rows:
-        raise ValueError(
-            f"{argument} has {len(vector)} rows, but its table has {n_rows}: inconsistent numbers of samples."
-        )
+        raise ValueError(f"{argument} has {len(vector)} rows, but its table has {n_rows}.")
     return vector
 
 

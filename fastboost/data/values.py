@@ -148,7 +148,8 @@ def _describe(item: Any, declared: bool) -> tuple[Kind, Level | None]:
 
 def _unreadable(item: Any) -> UnreadableError:
     return UnreadableError(
-        f"each argument must be a string, a time or a number, not the {type(item).__name__} {item!r:.60}"
+        f"each argument must be a string, a time or a number, not the "
+        f"{type(item).__name__} {item!r:.60}"
     )
 
 

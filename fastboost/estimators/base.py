@@ -107,7 +107,8 @@ class ForestEstimator(BaseEstimator):
             self._model = fitted
         # A parameter that is newer than the model takes its default.
         defaults = getattr(type(self).__init__, "__kwdefaults__", None) or {}
-        vars(self).update(defaults | state["attributes"])
+        for name, value in (defaults | state["attributes"]).items():
+            setattr(self, name, value)
 
     @property
     def _n_threads(self) -> int:

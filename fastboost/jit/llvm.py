@@ -28,7 +28,8 @@ def instruction(result: Any, *parameters: Any) -> Callable[[Callable[..., Any]],
                     strict=True,
                 )
             ]
-            return emit(builder, *values) or context.get_dummy_value()
+            value = emit(builder, *values)
+            return context.get_dummy_value() if value is None else value
 
         def define(_: Any, *given: Any) -> Any:
             for wanted, kind in zip(parameters, given, strict=True):

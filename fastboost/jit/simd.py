@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import float64, int64, uint8, uint64, void
+from numba import float64, int64, types, uint8, uint64, void
 from numba.core.cgutils import pack_array
-from numba.core.types import UniTuple
 
 from fastboost.jit.llvm import (
     ARRAY,
     F64,
     I1,
+    I8,
     I32,
     I64,
     call_named,
@@ -34,11 +34,18 @@ CELLS_PER_COLUMN = 260  # not 256: columns 4 KiB apart would evict each other fr
 ROUNDER = 1.5 * 2.0**52
 
 
+def _prefetch(builder: Any, address: Any) -> None:
+    pointer = builder.inttoptr(address, I8.as_pointer())
+    call_named(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, I32(0), I32(3), I32(1))
+
+
+prefetch_address = instruction(void, int64)(_prefetch)
+
+
 @instruction(void, ARRAY, int64)
 def prefetch(builder: Any, array: Any, index: Any) -> None:
     """Start loading `array[index]` into the cache."""
-    address = builder.bitcast(builder.gep(array, [index]), ir.IntType(8).as_pointer())
-    call_named(builder, "llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(3), I32(1))
+    _prefetch(builder, builder.ptrtoint(builder.gep(array, [index]), I64))
 
 
 @instruction(int64, uint64)
@@ -50,6 +57,23 @@ def count_bits(builder: Any, mask: Any) -> Any:
 def lowest_bit(builder: Any, mask: Any) -> Any:
     """The position of the lowest set bit, or 64."""
     return builder.cttz(mask, I1(0))
+
+
+@instruction(int64, int64)
+def as_int(builder: Any, value: Any) -> Any:
+    """A plain int64. Numba compiles a callee again for each literal or narrower type it gets."""
+    return value
+
+
+@instruction(int64, float64)
+def float_bits(builder: Any, value: Any) -> Any:
+    """Non-negative floats order as their bits do, and an integer maximum vectorises."""
+    return builder.bitcast(value, I64)
+
+
+@instruction(float64, int64)
+def float_of_bits(builder: Any, bits: Any) -> Any:
+    return builder.bitcast(bits, F64)
 
 
 @instruction(float64, float64, float64, float64)
@@ -112,6 +136,14 @@ def floats_at_most(builder: Any, data: Any, start: Any, limit: Any) -> Any:
     return builder.bitcast(builder.fcmp_ordered("<=", values, splat(builder, limit, 64)), I64)
 
 
+@instruction(int64, ARRAY, int64, float64)
+def count_below(builder: Any, data: Any, start: Any, limit: Any) -> Any:
+    """How many of `data[start : start + 16]` are less than `limit`."""
+    values = builder.load(vector_at(builder, data, start, 16), align=8)
+    below = builder.fcmp_ordered("<", values, splat(builder, limit, 16))
+    return builder.ctpop(builder.zext(builder.bitcast(below, ir.IntType(16)), I64))
+
+
 def _update_where(builder: Any, data: Any, start: Any, mask: Any, update: Any) -> None:
     address = vector_at(builder, data, start, 64)
     old = builder.load(address, align=1)
@@ -143,7 +175,7 @@ def _fixed_point(builder: Any, derivatives: Any, row: Any, *units: Any) -> Any:
     return builder.or_(pair, integers([0, 1]))
 
 
-@instruction(UniTuple(int64, 2), ARRAY, int64, float64, float64, int64)
+@instruction(types.UniTuple(int64, 2), ARRAY, int64, float64, float64, int64)
 def fixed_point(builder: Any, derivatives: Any, row: Any, *units: Any) -> Any:
     """One row's sums, given the fields of a `FixedPoint`.
 

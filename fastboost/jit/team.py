@@ -8,8 +8,8 @@ for a helper that is asleep or descheduled: it does that helper's task itself.
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from typing import Self
+from concurrent.futures import ThreadPoolExecutor, wait
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,12 +30,14 @@ _TASK_BITS = 20  # a job is (serial number << _TASK_BITS) + number of tasks
 _SPINS_BEFORE_YIELD = 1000
 _SPINS_BEFORE_SLEEP = 5000
 _SLEEP_SECONDS = 0.0005
+_SIGNAL_SECONDS = 0.05  # an endless wait misses signals on Windows, and once polars is imported
 
 
 class Team:
     """Helper threads that serve `board` for the length of a `with` block."""
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, runs_long: bool = False) -> None:
+        self._runs_long = runs_long
         self.board: Board = aligned_zeros((size, _ROW_LENGTH), np.int64)
 
     def __enter__(self) -> Self:
@@ -56,14 +58,21 @@ class Team:
         for helper in self._helpers:
             helper.join()
 
-    def run_interruptibly(self, lead: Callable[[], None]) -> None:
-        """Lead from another thread, since only a thread in Python can take Ctrl-C.
+    def lead(self, work: Callable[..., None], *args: Any) -> None:
+        """Run the kernel `work(board, *args)`.
 
-        The team is then dismissed, and the kernel should end soon after `is_dismissed`.
+        Only a thread in Python can take Ctrl-C, so a long kernel is led by another thread. The
+        team is then dismissed, and the kernel should end soon after it sees `is_dismissed`.
         """
+        if not self._runs_long:
+            work(self.board, *args)
+            return
         with ThreadPoolExecutor(1, "fastboost") as pool:
             try:
-                pool.submit(lead).result()
+                future = pool.submit(work, self.board, *args)
+                while not wait([future], _SIGNAL_SECONDS).done:
+                    pass
+                future.result()
             except BaseException:
                 self.board[0, _DISMISSED] = 1
                 raise

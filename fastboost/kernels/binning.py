@@ -3,8 +3,9 @@
 import numpy as np
 
 from fastboost.jit import inner, kernel
+from fastboost.jit.simd import count_below
 from fastboost.kernels.reading import read_column
-from fastboost.records import MISSING_BIN, Array, Binning, Bytes, Columns, Floats, Ints, Source
+from fastboost.records import MISSING_BIN, Binning, Bytes, Columns, Floats, Ints, Source
 
 TILE_ROWS = 256  # they stay in cache while each of their features is read
 _NONZEROS_PER_BIN = 8
@@ -137,21 +138,9 @@ def bin_entries(
 
 @inner
 def _bin_values(values: Floats, binning: Binning, feature: int, out: Bytes) -> None:
-    edges = binning.edges[feature]
-    n_cuts = binning.first_bin[feature + 1] - binning.first_bin[feature] - 2
+    """Count the edges below each value: first in sixteens, then within the next sixteen."""
+    edges, pivots = binning.edges[feature], binning.pivots[feature]
     for k in range(len(values)):
-        value, below = values[k], np.uint64(0)
-        # A binary search with no branch that depends on the value.
-        if n_cuts >= 16:
-            for step in (128, 64, 32, 16):
-                below += _step_past(edges, below, step, value)
-        if n_cuts >= 2:
-            for step in (8, 4, 2):
-                below += _step_past(edges, below, step, value)
-        below += _step_past(edges, below, 1, value)
-        out[k] = np.int64(below) + 1 if value == value else MISSING_BIN
-
-
-@inner
-def _step_past(cuts: Array, below: np.uint64, step: int, value: float) -> np.uint64:
-    return np.uint64(step) * np.uint64(cuts[below + np.uint64(step - 1)] < value)
+        start = 16 * count_below(pivots, 0, values[k])
+        below = start + count_below(edges, start, values[k])
+        out[k] = below + 1 if values[k] == values[k] else MISSING_BIN

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastboost.jit import Board, inner, kernel, parallel
+from fastboost.jit import Board, inner, is_dismissed, kernel, parallel
 from fastboost.jit.simd import add_in_any_order
 from fastboost.records import Array, Floats, Ints
 
@@ -36,16 +36,18 @@ def over_blocks(function: Callable[..., None]) -> Callable[..., None]:
     """
     differentiate = inner(function)
 
-    def evaluate(task: int, rows: Targets, blocks: Blocks) -> None:
+    def evaluate(task: int, board: Board, rows: Targets, blocks: Blocks) -> None:
         n_blocks, n_tasks = len(blocks.losses), len(blocks.scratch)
         losses, scratch = blocks.scratch[task, 0], blocks.scratch[task, 1]
         for block in range(n_blocks * task // n_tasks, n_blocks * (task + 1) // n_tasks):
+            if is_dismissed(board):
+                return
             start, stop = blocks.first_row[block], blocks.first_row[block + 1]
             differentiate(rows, start, stop, losses, scratch)
             _total_block(rows, blocks, block, losses[: stop - start])
 
     def run(board: Board, rows: Targets, blocks: Blocks) -> None:
-        evaluate_all(board, len(board), rows, blocks)
+        evaluate_all(board, len(board), board, rows, blocks)
 
     for made in evaluate, run:  # compiled code is told apart by name
         made.__module__ = function.__module__

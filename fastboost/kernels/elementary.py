@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from fastboost.jit import inner
-from fastboost.jit.simd import ROUNDER, multiply_add, small_int_to_float
+from fastboost.jit.simd import ROUNDER, float_bits, float_of_bits, multiply_add, small_int_to_float
 
 _LN2 = math.log(2)
 _SQRT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
@@ -20,18 +20,18 @@ _ATANH_SERIES = tuple(2 / (2 * n + 1) for n in reversed(range(9)))
 def exp_negative(x: float) -> float:
     """exp(x) for x <= 0, to 14 digits; never below exp(-700)."""
     x = max(x, -700.0)
-    rounded = np.float64(multiply_add(x, 1 / _LN2, ROUNDER))
+    rounded = multiply_add(x, 1 / _LN2, ROUNDER)
     remainder = multiply_add(rounded - ROUNDER, -_LN2, x)
-    power_of_two = np.int64((rounded.view(np.int64) + 1023) << 52).view(np.float64)
+    power_of_two = float_of_bits((float_bits(rounded) + 1023) << 52)
     return _polynomial(_EXP_SERIES, remainder) * power_of_two
 
 
 @inner
 def log(x: float) -> float:
     """log(x) for a finite x >= 1, to 15 digits."""
-    bits = np.float64(x).view(np.int64)
+    bits = float_bits(x)
     exponent = (bits - _SQRT_HALF_BITS) >> 52
-    near_one = np.int64(bits - (exponent << 52)).view(np.float64)
+    near_one = float_of_bits(bits - (exponent << 52))
     s = (near_one - 1) / (near_one + 1)
     return multiply_add(small_int_to_float(exponent), _LN2, s * _polynomial(_ATANH_SERIES, s * s))
 

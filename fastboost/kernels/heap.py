@@ -1,8 +1,7 @@
 """Take levels in order of a key, paying only for as many as are taken."""
 
-import numpy as np
-
 from fastboost.jit import inner, shared
+from fastboost.jit.simd import as_int, float_bits
 from fastboost.records import Ints
 
 _LEVEL_BITS = (1 << 16) - 1
@@ -11,7 +10,7 @@ _LEVEL_BITS = (1 << 16) - 1
 @inner
 def ordered_bits(value: float) -> int:
     """An integer that sorts as the float does."""
-    bits = np.float64(value + 0.0).view(np.int64)  # -0.0 becomes 0.0
+    bits = float_bits(value + 0.0)  # -0.0 becomes 0.0
     return bits ^ ((bits >> 63) & (2**63 - 1))
 
 
@@ -36,7 +35,7 @@ def heapify(heap: Ints) -> None:
 def pop(heap: Ints) -> int:
     """Move the least entry to the end, out of the heap that remains, and return its level."""
     heap[0], heap[-1] = heap[-1], heap[0]
-    _sink(heap[:-1], np.int64(0))
+    _sink(heap[:-1], as_int(0))
     return level_of(heap[-1])
 
 

@@ -8,7 +8,14 @@ each feature, so that a split's left side is one look-up.
 import numpy as np
 
 from fastboost.jit import inner
-from fastboost.jit.simd import CELLS_PER_COLUMN, MAX_PANEL_WIDTH, add_row, fixed_point, prefetch
+from fastboost.jit.simd import (
+    CELLS_PER_COLUMN,
+    MAX_PANEL_WIDTH,
+    add_row,
+    as_int,
+    fixed_point,
+    prefetch,
+)
 from fastboost.records import FixedPoint, Floats, Indices, Ints, Lists, Panels
 
 FIRST_MEMBER_CELL = MAX_PANEL_WIDTH * CELLS_PER_COLUMN  # then come cells for each bin
@@ -63,7 +70,7 @@ def add_listed(
         for entry in range(
             np.uint64(lists.first_entry[row]), np.uint64(lists.first_entry[row + 1])
         ):
-            cell = 2 * np.int64(lists.bins[entry])
+            cell = 2 * as_int(lists.bins[entry])
             by_bin[cell] += gradient
             by_bin[cell + 1] += packed
 

@@ -1,8 +1,8 @@
 """The best split of a categorical feature, from its cumulative histogram.
 
-Ordered by their Newton steps, drawn toward the node's, levels part best at some prefix (Fisher, 1958). With thousands of
-levels that split would be mostly noise, so only a few well-supported levels at either end of
-the order may leave the rest.
+Ordered by their Newton steps, levels part best at some prefix (Fisher, 1958). With thousands of
+levels that split would be mostly noise, so the steps are drawn toward the node's own, and only a
+few well-supported levels at either end of the order may leave the rest.
 """
 
 from fastboost.jit import inner

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastboost.jit import inner
-from fastboost.jit.simd import bytes_within, lowest_bit, prefetch
+from fastboost.jit.simd import as_int, bytes_within, lowest_bit, prefetch
 from fastboost.records import (
     BYTES,
     ENTRIES,
@@ -93,7 +93,7 @@ def _divide(sets: RowSets, node: int, flip: np.uint64, test: Any, rule: Any) -> 
         words[move_end], masks[move_end] = word, moving
         stay_end += np.uint64(mask != moving)
         move_end += np.uint64(moving != np.uint64(0))
-    return np.int64(stay_end), np.int64(move_end)
+    return as_int(stay_end), as_int(move_end)
 
 
 @inner

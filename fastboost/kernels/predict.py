@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastboost.jit import inner, kernel
-from fastboost.jit.simd import add_in_any_order, add_where, floats_at_most, lowest_bit
+from fastboost.jit.simd import add_in_any_order, add_where, as_int, floats_at_most, lowest_bit
 from fastboost.kernels.reading import read_column
 from fastboost.records import WORD, Array, Floats, Ints, Masks, Source, Trees
 
@@ -129,7 +129,7 @@ def _in_set(levels: Masks, codes: Floats, rows: np.uint64) -> np.uint64:
     while rows:
         row = np.uint64(lowest_bit(rows))
         known = 0 <= codes[row] < WORD * len(levels)
-        code = np.uint64(np.int64(codes[row]) if known else 0)
+        code = np.uint64(as_int(codes[row]) if known else 0)
         is_member = levels[code // np.uint64(WORD)] >> (code % np.uint64(WORD))
         found |= (is_member & np.uint64(known)) << row
         rows &= rows - np.uint64(1)
@@ -163,7 +163,7 @@ def _descend(trees: Trees, tree: int, rows: np.uint64, tile: Tile) -> int:
             levels = trees.level_sets[node.first_word : node.first_word + node.n_words]
             goes_left = _in_set(levels, tile.values[slot], reach[number])
         else:
-            goes_left = floats_at_most(tile.values, np.int64(slot) * WORD, node.threshold)
+            goes_left = floats_at_most(tile.values, as_int(slot) * WORD, node.threshold)
         goes_left |= tile.missing[slot] * np.uint64(node.missing_left)
         for side in range(2):  # queue each child in both lists, and advance at most one
             child = np.uint64(node.left + side)

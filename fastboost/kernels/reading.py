@@ -3,7 +3,7 @@
 import numpy as np
 
 from fastboost.jit import inner, kernel, shared
-from fastboost.jit.simd import number_reader
+from fastboost.jit.simd import number_reader, prefetch_address
 from fastboost.records import NUMBER_TYPES, Floats, Ints, Source
 
 _read_number = number_reader(NUMBER_TYPES)
@@ -23,7 +23,11 @@ def read_column(source: Source, feature: int, start: int, out: Floats) -> None:
         rows = source.rows[start:]
         for k in range(len(out)):
             out[k] = _read_number(address + rows[k] * stride, kind)
-    elif kind == _FLOAT32:  # the usual types get loops with no choice inside
+    elif kind == _FLOAT32 and stride == 4:  # the usual cases get loops with no choice inside
+        _read_run(address + start * 4, 4, _FLOAT32, out)
+    elif kind == _FLOAT64 and stride == 8:
+        _read_run(address + start * 8, 8, _FLOAT64, out)
+    elif kind == _FLOAT32:
         _read_run(address + start * stride, stride, _FLOAT32, out)
     elif kind == _FLOAT64:
         _read_run(address + start * stride, stride, _FLOAT64, out)
@@ -35,6 +39,9 @@ def read_column(source: Source, feature: int, start: int, out: Floats) -> None:
 def _read_run(address: int, stride: int, kind: int, out: Floats) -> None:
     for k in range(len(out)):
         out[k] = _read_number(address + k * stride, kind)
+    if 0 < stride <= 8:  # a frame's columns are too many streams for the processor to foresee
+        for ahead in range(len(out) * stride, 2 * min(len(out), _TILE_ROWS) * stride, 64):
+            prefetch_address(address + ahead)
 
 
 @kernel

@@ -3,6 +3,7 @@
 import numpy as np
 
 from fastboost.jit import inner
+from fastboost.jit.simd import as_int
 from fastboost.records import WORD, Bools, Masks
 
 ROW_STREAM, FEATURE_STREAM = range(2)
@@ -14,7 +15,7 @@ def derive(seed: int, key: int) -> int:
     z = np.uint64(seed) + np.uint64(key + 1) * np.uint64(0x9E3779B97F4A7C15)
     z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return int(np.int64((z ^ (z >> np.uint64(31))) >> np.uint64(1)))
+    return as_int((z ^ (z >> np.uint64(31))) >> np.uint64(1))
 
 
 @inner

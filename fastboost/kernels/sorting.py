@@ -3,6 +3,7 @@
 import numpy as np
 
 from fastboost.jit import inner, kernel
+from fastboost.jit.simd import as_int
 from fastboost.kernels.heap import ordered_bits
 from fastboost.records import CUT_FOLLOWS, Bools, Columns, Floats, Indices, Ints, Presorted
 
@@ -27,7 +28,7 @@ def unpack_keys(columns: Columns, position_bits: int, out: Columns, in_order: Bo
         for k in range(len(values)):
             position = np.uint64(out_rows[k] & ((1 << position_bits) - 1))
             value = out_values[k] = values[position]
-            out_rows[k] = rows[position] if len(rows) else np.int64(position)
+            out_rows[k] = rows[position] if len(rows) else as_int(position)
             ascending, previous = ascending & (not value < previous), value
         in_order[feature] = ascending
 

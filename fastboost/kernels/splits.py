@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastboost.jit import inner
-from fastboost.jit.simd import multiply_add, small_int_to_float
+from fastboost.jit.simd import float_bits, multiply_add, small_int_to_float
 from fastboost.records import MISSING_BIN, FixedPoint, Ints, TreeLimits
 
 # Gains that agree in their leading 26 bits are tied, which is far above the rounding of the sums.
@@ -85,7 +85,7 @@ def can_split(sums: Sums, objective: Objective) -> bool:
 
 @inner
 def split_gain(left: Sums, total: Sums, l2: float, objective: Objective) -> float:
-    """What the children's scores add to their parent's, which `can_split`; 0 if one is too small."""
+    """What two children add to the score of a node that `can_split`; 0 if one is too small."""
     left_gradient, left_hessian = as_floats(left, objective)
     gradient, hessian = as_floats(total, objective)
     right_gradient, right_hessian = gradient - left_gradient, hessian - left_hessian
@@ -104,7 +104,7 @@ def split_gain(left: Sums, total: Sums, l2: float, objective: Objective) -> floa
 @inner
 def rank_of(gain: float) -> int:
     """An integer that orders positive gains, and is equal for those that tie."""
-    return (np.float64(gain).view(np.int64) + _OFF_ROUND) | _DROPPED_BITS
+    return (float_bits(gain) + _OFF_ROUND) | _DROPPED_BITS
 
 
 @inner

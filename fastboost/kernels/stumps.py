@@ -7,10 +7,8 @@ far it lowers the Gini impurity, or the error, below that of the best constant.
 
 from typing import NamedTuple
 
-import numpy as np
-
 from fastboost.jit import inner, shared
-from fastboost.jit.simd import prefetch
+from fastboost.jit.simd import as_int, float_bits, float_of_bits, prefetch
 from fastboost.records import CUT_FOLLOWS, ROW_BITS, ClassWeights, Floats, Indices, Presorted
 
 TIE = 1e-12  # gains closer than this are equal
@@ -65,11 +63,10 @@ def bound_buckets(
             _bound_error(inside, missing_left, scratch)
         for bucket in range(len(inside)):
             bounds[bucket] = max(bound[bucket], bounds[bucket] if missing_left else 0.0)
-            # Non-negative floats order as their bits do, and an integer maximum vectorises.
-            highest = max(highest, np.float64(bound[bucket]).view(np.int64))
-            key = (np.float64(promise[bucket]).view(np.int64) & ~0xFFFF) | bucket
+            highest = max(highest, float_bits(bound[bucket]))
+            key = (float_bits(promise[bucket]) & ~0xFFFF) | bucket
             most_promising = max(most_promising, key)
-    return np.int64(highest).view(np.float64), most_promising & 0xFFFF
+    return float_of_bits(highest), most_promising & 0xFFFF
 
 
 @inner
@@ -154,7 +151,7 @@ def scan_bucket(
     """
     feature, bucket = place
     at = data.first_bucket[feature] + bucket
-    start, end = np.int64(data.starts[at]), np.int64(data.starts[at + 1])
+    start, end = as_int(data.starts[at]), as_int(data.starts[at + 1])
     order = data.order[data.first_rank[feature] + start :][: data.inside[at]]
     for k in range(len(order)):
         prefetch(weights.stored, order[k] & ROW_BITS)

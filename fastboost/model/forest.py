@@ -8,7 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 from fastboost.data.table import Table
-from fastboost.jit import map_threads, spans
+from fastboost.jit import aligned_zeros, map_threads, spans
 from fastboost.kernels import predict
 from fastboost.kernels.predict import Span
 from fastboost.records import WORD, Array, Floats, Ints, Masks, Trees
@@ -86,7 +86,8 @@ class Forest:
             )
             return mistakes
 
-        return sum(self._map_spans(work, table, 0, self.n_trees, n_threads)) / weights.sum()
+        by_span = self._map_spans(work, table, 0, self.n_trees, n_threads)
+        return np.sum(by_span, axis=0) / weights.sum()
 
     def importances(self) -> Floats:
         """Each feature's share of the gain of all splits; all zero if there are none."""
@@ -117,13 +118,14 @@ class Forest:
         n_slots = len(self._used_features) + 1
 
         def on_span(span: Span) -> Result:
+            floats = aligned_zeros((n_slots + len(self.base) + 2, WORD), np.float64)
             tile = predict.Tile(
                 self._slots,
                 features,
-                values=np.zeros((n_slots, WORD)),
+                values=floats[:n_slots],
                 missing=np.zeros(n_slots, np.uint64),
-                scores=np.zeros((len(self.base), WORD)),
-                top=np.empty((2, WORD)),
+                scores=floats[n_slots:-2],
+                top=floats[-2:],
                 visits=np.empty((2, self._most_nodes), np.int64),
                 reach=np.empty(self._most_nodes, np.uint64),
             )

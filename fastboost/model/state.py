@@ -173,7 +173,7 @@ def _forest(model: State, arrays: dict[str, bytes], n_features: int) -> Forest:
 
 def _check_levels(forest: Forest, schema: Schema) -> None:
     nodes = forest.trees.nodes
-    for node in np.flatnonzero(nodes["n_words"]):
+    for node in np.flatnonzero(nodes["n_words"]).tolist():
         levels = schema.columns[nodes["feature"][node]].levels
         _require(levels is not None and (forest.left_levels(node) < len(levels)).all(), "levels")
 

@@ -9,6 +9,7 @@ from fastboost.jit.simd import MAX_PANEL_WIDTH
 _CELLS_PER_THREAD = 20_000  # less is done before a helper has heard of it
 _CELLS_PER_MERGED_BIN = 6  # with fewer to count in a node, a shard costs more than it saves
 _MERGE_OVERHEAD_BINS = 500
+_LONG_ROUND_CELLS = 2**28
 _WIDE_COLUMNS = 24  # enough that the work done once per row hardly shows
 _NARROW_COLUMNS = 4
 
@@ -21,6 +22,14 @@ class Work(NamedTuple):
     n_bins: int
     n_outputs: int
     n_leaves: int
+
+    @property
+    def runs_long(self) -> bool:
+        """Whether a round could keep Ctrl-C waiting."""
+        per_tree = self.n_cells * math.log2(self.n_leaves) + self.n_leaves * (
+            self.n_bins + self.n_leaves
+        )
+        return per_tree * self.n_outputs > _LONG_ROUND_CELLS
 
 
 class Plan(NamedTuple):

@@ -2,9 +2,8 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
 from fastboost.jit import Board, Pinned, compiled_methods, inner, kernel, parallel
+from fastboost.jit.simd import as_int
 from fastboost.kernels import histogram, rowsets
 from fastboost.kernels.partition import Marks, partition
 from fastboost.kernels.sampling import ROW_STREAM, derive, sample_rows
@@ -69,7 +68,7 @@ class CrewRows(NamedTuple):
         _work(self, (tree, node), smaller, fill, histogram)
 
     def fill_histogram(self, tree: Array, node: int, histogram: Ints) -> None:
-        _work(self, (tree, np.int64(_NO_NODE)), node, np.bool_(True), histogram)
+        _work(self, (tree, as_int(_NO_NODE)), node, True, histogram)
 
     def add_leaves(self, tree: Array) -> None:
         _add_leaves(self.board, len(self.workers), self.workers, tree, self.scores[self.output[0]])
@@ -137,7 +136,7 @@ def _count_listed(
 def _merge(task: int, n_tasks: int, partials: Ints, out: Ints) -> None:
     start, stop = out.shape[1] * task // n_tasks, out.shape[1] * (task + 1) // n_tasks
     for shard in range(len(partials)):
-        histogram.add_scaled(out, partials[shard], np.int64(1), start, stop)
+        histogram.add_scaled(out, partials[shard], as_int(1), start, stop)
 
 
 @parallel

@@ -108,7 +108,7 @@ def _make_searcher(
 
     n_classes, widths = len(weights.scales), data.n_buckets[slice(*features)] + 1
     first_bound, widest = widths.cumsum() - widths, int(widths.max())
-    by_class = [zeros(n_classes + 1) for _ in range(3)]
+    missing, totals, left = (zeros(n_classes + 1) for _ in range(3))
     return Searcher(
         data,
         weights,
@@ -118,11 +118,11 @@ def _make_searcher(
         widths=widths,
         first_bound=first_bound,
         first_sum=first_bound * n_classes,
-        sums=zeros(widths.sum() * n_classes),
-        bounds=zeros(widths.sum()),
+        sums=zeros(int(widths.sum()) * n_classes),
+        bounds=zeros(int(widths.sum())),
         gains=zeros(len(widths)),
         best=zeros(1),
-        scratch=Scratch(zeros(n_classes + 1, widest), *by_class, zeros(4, widest)),
+        scratch=Scratch(zeros(n_classes + 1, widest), missing, totals, left, zeros(4, widest)),
         entries=aligned_zeros((widest,), np.int64) if data.is_categorical.any() else None,
         left_levels=aligned_zeros((widest,), np.uint8),
     )

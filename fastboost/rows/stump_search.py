@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastboost.jit import Board, Pinned, inner, kernel, matrix_at, parallel, shared
+from fastboost.jit.simd import as_int
 from fastboost.kernels import stumps
 from fastboost.kernels.level_stumps import best_levels
 from fastboost.kernels.reweighting import apply_changes, recount_sparse
@@ -114,7 +115,7 @@ def _scan(
     bounds = searcher.bounds[searcher.first_bound[own] :][: data.n_buckets[feature]]
     sums = matrix_at(searcher.sums, searcher.first_sum[own], len(weights.scales), len(bounds) + 1)
     stumps.accumulate(sums, weights.scales, scratch)
-    best, cut, bucket = 0.0, NO_CUT, _next_above(bounds, np.int64(0), _least_bound(floor))
+    best, cut, bucket = 0.0, NO_CUT, _next_above(bounds, as_int(0), _least_bound(floor))
     while cut == NO_CUT and bucket < len(bounds):
         place = feature, bucket
         gain, cut = stumps.scan_bucket(data, weights, place, searcher.gini, enough, scratch)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastboost.jit import Board, Pinned, inner, kernel, parallel
+from fastboost.jit.simd import as_int
 from fastboost.kernels import reweighting
 from fastboost.kernels.stumps import NO_CUT, TIE, largest
 from fastboost.records import ROW_BITS, Array, Bytes, Changes, ClassWeights, Floats, Ints, Presorted
@@ -40,7 +41,7 @@ def divide(board: Board, pinned: Pinned[Sides], feature: int, cut: int) -> tuple
         c = changes.labels[block]
         sides.side_weights[0, c] += sides.by_block[block, 0] * weights.scales[c]
         sides.side_weights[1, c] += sides.by_block[block, 1] * weights.scales[c]
-        sides.n_rows[1, c] += np.int64(sides.by_block[block, 2])
+        sides.n_rows[1, c] += as_int(sides.by_block[block, 2])
 
     right_vote = _vote(sides.side_weights[1])
     left_vote = _vote(sides.side_weights[0]) if cut != NO_CUT else right_vote

@@ -13,7 +13,18 @@ from fastboost.kernels.derivatives import BLOCK_ROWS, Blocks, Targets
 from fastboost.kernels.histogram import FIRST_MEMBER_CELL
 from fastboost.kernels.partition import ENTRIES_AHEAD, Marks
 from fastboost.losses import Loss
-from fastboost.records import BYTES, WORD, Binned, Binning, Floats, Ints, Lists, Panels, RowSets
+from fastboost.records import (
+    BYTES,
+    WORD,
+    Array,
+    Binned,
+    Binning,
+    Floats,
+    Ints,
+    Lists,
+    Panels,
+    RowSets,
+)
 from fastboost.rows.plan import Plan, Work, plan_threads
 from fastboost.rows.seam import Losses
 from fastboost.rows.shards import CrewRows, Worker, resample
@@ -41,14 +52,12 @@ class ThreadRows:
         # A bundle pays while a typical node has more rows than the bundle has codes.
         max_codes = min(256, self.n_train // max_leaves)
         columns = bundle_features(binned, self.n_train, binning.first_bin, max_codes)
-        self.n_cells = self.n_train * (len(columns) + len(binned.shorts)) + len(binned.entry_rows)
+        n_cells = self.n_train * (len(columns) + len(binned.shorts)) + len(binned.entry_rows)
         n_columns, n_bins = len(columns), int(binning.first_bin[-1])
         n_listed = int(np.count_nonzero(binned.storage != BYTES))
-        work = Work(
-            self.n_train, n_columns, n_listed, self.n_cells, n_bins, loss.n_outputs, max_leaves
-        )
+        work = Work(self.n_train, n_columns, n_listed, n_cells, n_bins, loss.n_outputs, max_leaves)
         self.plan = plan_threads(n_threads, work)
-        self.team = Team(self.plan.n_threads)
+        self.team = Team(self.plan.n_threads, work.runs_long)
         panels = build_panels(columns, binning.first_bin, self.plan.n_panels, n_threads)
         del columns
         lists = build_lists(binned, self.n_train, binning.first_bin, self.plan.n_strips, n_threads)
@@ -58,14 +67,15 @@ class ThreadRows:
         self._blocks = self._cut_blocks()
         self._scales = aligned_zeros((loss.n_outputs, 2), np.float64)
         self._count_bits = self.n_train.bit_length()
-        is_train = np.arange(binned.bytes.shape[1], dtype=np.uint32) < self.n_train
+        is_train = np.repeat([True, False], [self.n_train, binned.bytes.shape[1] - self.n_train])
         self._sampled = np.packbits(is_train, bitorder="little").view(np.uint64)
         self.crews = [
             self._make_crew(binned, panels, lists, max_leaves) for _ in range(self.plan.n_crews)
         ]
 
     def set_scores(self, base: Floats) -> None:
-        self._targets.scores[:] = base[:, None]
+        for scores, value in zip(self._targets.scores, base, strict=True):
+            scores.fill(value)
 
     def sample(self, seed: int, round_: int, rate: float) -> None:
         """Choose the training rows that this round's histograms count."""
@@ -73,7 +83,7 @@ class ThreadRows:
 
     def differentiate(self) -> Losses:
         """Compute the derivatives at the current scores, and their fixed-point scales."""
-        self._loss.differentiate(self.team.board, self._targets, self._blocks)
+        self.team.lead(self._loss.differentiate, self._targets, self._blocks)
         n_train_blocks = -(-self.n_train // BLOCK_ROWS)
         _, exponents = np.frexp(self._blocks.sizes[:, :, :n_train_blocks].sum(axis=2))
         bits = _SUM_BITS, min(_SUM_BITS, 62 - self._count_bits)
@@ -168,12 +178,13 @@ def _make_row_sets(n_words: int, max_leaves: int, log_rows: int) -> RowSets:
 
 
 def _join(samples: list[Sample], n_outputs: int) -> Targets:
-    targets = np.concatenate([sample.targets for sample in samples])
-    weights = np.empty(0)
+    targets, weights = _end_to_end([sample.targets for sample in samples]), np.empty(0)
     if any(sample.weights is not None for sample in samples):
-        weights = np.concatenate(
-            [np.ones(len(s.targets)) if s.weights is None else s.weights for s in samples]
-        )
+        weights = _end_to_end([sample.row_weights for sample in samples])
     n_rows = -(-len(targets) // WORD) * WORD
     scores = aligned_zeros((n_outputs, n_rows), np.float64)
     return Targets(targets, weights, scores, aligned_zeros((n_outputs, 2 * n_rows), np.float64))
+
+
+def _end_to_end(parts: list[Array]) -> Array:
+    return np.concatenate(parts) if len(parts) > 1 else np.require(parts[0], None, ("C", "A", "W"))

@@ -50,8 +50,9 @@ def boost(
     epsilon, alpha = np.array([stump.error for stump in stumps]), np.array(alphas)
     forest = _assemble(rows, stumps, alpha, sample, n_classes)
     del rows
-    weights = np.ones(len(sample.targets)) if sample.weights is None else sample.weights
-    train_error = forest.staged_errors(sample.table, sample.targets, weights, settings.n_threads)
+    train_error = forest.staged_errors(
+        sample.table, sample.targets, sample.row_weights, settings.n_threads
+    )
     history = {
         "epsilon": epsilon,
         "alpha": alpha,
@@ -81,7 +82,7 @@ def _end_early(error: float, n_stumps: int) -> None:
 
 
 def _bound(epsilon: Floats, alpha: Floats) -> Floats:
-    """The total weight, had each round scaled mistakes by exp(alpha) and the rest by its inverse."""
+    """The total weight, had each round scaled mistakes by exp(alpha), the rest by exp(-alpha)."""
     with np.errstate(divide="ignore"):
         steps = np.logaddexp(np.log(epsilon) + alpha, np.log1p(-epsilon) - alpha)
     return np.exp(np.minimum(np.cumsum(steps), 700))

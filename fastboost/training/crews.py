@@ -1,7 +1,5 @@
 """One round's trees, which crews of threads grow side by side."""
 
-import math
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +13,6 @@ from fastboost.training.grower import SPARE_SLOTS, Growth, grow
 from fastboost.training.scanning import make_scanners
 
 HISTOGRAM_BYTES = 2**30  # beyond this, open leaves give their histograms up
-_LONG_ROUND_CELLS = 2**26  # a round this large could keep Ctrl-C waiting
 
 
 class Crew(NamedTuple):
@@ -36,17 +33,10 @@ class Crews:
             Crew(crew_rows, make_growth(rows, binning, limits), self._trees, self._n_nodes, claims)
             for crew_rows in rows.crews
         )
-        self._is_long = (
-            rows.n_cells * rows.n_outputs * math.log2(limits.max_leaves + 1) > _LONG_ROUND_CELLS
-        )
 
     def grow_round(self, round_: int) -> list[bytes]:
         """Grow a tree of GROWING_NODE for each output, from the derivatives that the rows hold."""
-        grow_trees = partial(_grow_trees, self._team.board, self._crews, self._seed, round_)
-        if self._is_long:
-            self._team.run_interruptibly(grow_trees)
-        else:
-            grow_trees()
+        self._team.lead(_grow_trees, self._crews, self._seed, round_)
         sizes = enumerate(self._n_nodes.tolist())
         return [self._trees[output, :size].tobytes() for output, size in sizes]
 

@@ -6,9 +6,8 @@ the right.
 
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from fastboost.jit import Board, Pinned, inner, is_dismissed, kernel
+from fastboost.jit.simd import as_int, float_bits, float_of_bits
 from fastboost.kernels import splits
 from fastboost.kernels.sampling import derive, sample_features
 from fastboost.kernels.splits import TIE, Objective, Sums
@@ -108,8 +107,8 @@ def _first_best(values: Floats) -> int:
     """The first of the values that tie for the maximum, or _NO_NODE if all are 0."""
     best = 0
     for k in range(len(values)):
-        best = max(best, np.float64(values[k]).view(np.int64))
-    enough = np.int64(best).view(np.float64) * (1 - TIE)
+        best = max(best, float_bits(values[k]))
+    enough = float_of_bits(best) * (1 - TIE)
     for k in range(len(values) if best else 0):
         if values[k] >= enough:
             return k
@@ -139,7 +138,7 @@ def _can_split(node: Any, limits: TreeLimits, objective: Objective) -> bool:
 @inner
 def _slots_for_children(growth: Growth, parent: Any, objective: Objective) -> tuple[int, int]:
     """Where the children's histograms go, the smaller's first; NO_SLOT if neither will split."""
-    slot, limits, left = np.int64(parent.slot), growth.limits, growth.tree[parent.left]
+    slot, limits, left = as_int(parent.slot), growth.limits, growth.tree[parent.left]
     right, is_full = growth.tree[parent.left + 1], parent.left + 2 >= 2 * limits.max_leaves - 1
     if is_full or not (_can_split(left, limits, objective) or _can_split(right, limits, objective)):
         _release(growth.free_slots, slot)

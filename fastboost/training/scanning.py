@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastboost.jit import Pinned, aligned_zeros, inner, parallel, shared
+from fastboost.jit.simd import as_int
 from fastboost.kernels import heap, splits
 from fastboost.kernels.histogram import add_scaled
 from fastboost.kernels.level_splits import best_levels
@@ -61,7 +62,7 @@ def scan_features(
     for feature in features:
         start, stop = first_bin[feature], first_bin[feature + 1]
         if subtract:
-            add_scaled(histograms[slots[1]], histograms[slots[0]], np.int64(-1), start, stop)
+            add_scaled(histograms[slots[1]], histograms[slots[0]], as_int(-1), start, stop)
         for k in range(2):
             if wanted[k] and allowed[k, feature]:
                 sums = histograms[slots[k], 0, start:stop], histograms[slots[k], 1, start:stop]

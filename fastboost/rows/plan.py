@@ -26,10 +26,9 @@ class Work(NamedTuple):
     @property
     def runs_long(self) -> bool:
         """Whether a round could keep Ctrl-C waiting."""
-        per_tree = self.n_cells * math.log2(self.n_leaves) + self.n_leaves * (
-            self.n_bins + self.n_leaves
-        )
-        return per_tree * self.n_outputs > _LONG_ROUND_CELLS
+        counting = self.n_cells * math.log2(self.n_leaves)
+        searching = self.n_leaves * (self.n_bins + self.n_leaves)
+        return (counting + searching) * self.n_outputs > _LONG_ROUND_CELLS
 
 
 class Plan(NamedTuple):

@@ -11,8 +11,8 @@ from fastboost.data.presorted import presort
 from fastboost.data.sample import Sample
 from fastboost.data.table import DenseTable
 from fastboost.jit import kernel
-from fastboost.losses import BinaryLogLoss
-from fastboost.records import GROWING_NODE, TreeLimits
+from fastboost.losses import LOSSES, Task
+from fastboost.records import GROWING_NODE, Constraints, TreeLimits
 from fastboost.rows.sorted import SortedRows
 from fastboost.rows.threads import ThreadRows
 from fastboost.training.crews import Crews
@@ -35,7 +35,7 @@ def binning():
 
 @pytest.fixture
 def rows(binning):
-    rows = ThreadRows([SAMPLE], binning, BinaryLogLoss(), 255, 1)
+    rows = ThreadRows([SAMPLE], binning, LOSSES["classifier"]["log_loss"](Task(1, 2, {})), 255, 1)
     rows.differentiate()
     return rows
 
@@ -74,7 +74,7 @@ def test_root(run, rows, binning, step):
 @pytest.mark.parametrize("n_leaves", [31, 255])
 def test_whole_tree(run, rows, binning, n_leaves):
     limits = TreeLimits(n_leaves, 99, 20, 0.0, 10, 0.0, 1.0, 0.0, 10.0, 0.1)
-    crews, rounds = Crews(rows, binning, limits, seed=0), iter(range(10**9))
+    crews, rounds = Crews(rows, binning, limits, Constraints(), seed=0), iter(range(10**9))
     run(lambda: crews.grow_round(next(rounds)))
 
 

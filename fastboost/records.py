@@ -21,6 +21,7 @@ MAX_BINS = 255
 MAX_TARGET = 1e100
 
 WORD = 64  # rows to a mask
+NO_NODE = -1
 MISSING_BIN = 0  # real values take the bins after it
 MAX_SPLIT_LEVELS = 32  # on the left of one categorical split in gradient boosting
 
@@ -52,6 +53,9 @@ GROWING_NODE = np.dtype(
         ("packed", np.int64),
         ("left_gradient", np.int64),
         ("left_packed", np.int64),
+        ("low", np.float64),  # with the next, bounds on its step
+        ("high", np.float64),
+        ("parent", np.int32),
         ("depth", np.int32),
         ("slot", np.int32),  # where its histogram is kept, or -1
     ],
@@ -115,6 +119,17 @@ class TreeLimits(NamedTuple):
     l2: float
     max_step: float  # the bound on a leaf's Newton step, before the learning rate
     learning_rate: float
+    l1: float | None = None
+    min_gain: float = 0.0
+    depthwise: bool = False
+
+
+class Constraints(NamedTuple):
+    """Each is None if there is no such constraint."""
+
+    directions: Ints | None = None  # [feature]: 1 for rising, -1 for falling, else 0
+    groups: Bools | None = None  # [group, feature]: a branch's features must share a group
+    most_features: int = 2**62  # in a branch, if there are groups
 
 
 class Binning(NamedTuple):
@@ -177,6 +192,7 @@ class RowSets(NamedTuple):
     words: Indices  # [entry]
     masks: Masks  # [entry]
     spans: Ints  # [node, (first entry, end)]
+    free: Ints  # [1]: the first entry that no node has
 
 
 class Presorted(NamedTuple):

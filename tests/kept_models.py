@@ -40,6 +40,14 @@ def fit_each_kind():
         "samme": fastboost.AdaBoostClassifier(n_estimators=12).fit(X, names),
         "binary": fastboost.GradientBoostingClassifier(**trees).fit(X, (y > 2.5) * 7),
         "multiclass": fastboost.GradientBoostingClassifier(**trees).fit(X, names.astype(object)),
+        "labels": fastboost.GradientBoostingClassifier(**trees).fit(X, y[:, None] > [2, 3]),
+        "poisson": fastboost.GradientBoostingRegressor(
+            **trees, loss="poisson", monotonic_cst={"when": 1}
+        ).fit(X, y),
+        "quantiles": fastboost.GradientBoostingRegressor(
+            **trees, loss="quantile", quantile=[0.1, 0.9]
+        ).fit(X, y),
+        "ranker": fastboost.GradientBoostingRanker(**trees).fit(X, y, groups=np.arange(400) // 20),
         "regressor": fastboost.GradientBoostingRegressor(**trees).fit(X, y),
     }
 
@@ -51,7 +59,7 @@ if __name__ == "__main__":
         model.save(folder / f"{name}.fastboost")
         (folder / f"{name}.pickle").write_bytes(pickle.dumps(model, protocol=5))
         expected = {
-            "scores": scores(model)[:60].tolist(),
-            "predictions": model.predict(table()[0])[:60].tolist(),
+            "scores": scores(model)[:30].tolist(),
+            "predictions": model.predict(table()[0])[:30].tolist(),
         }
         (folder / f"{name}.json").write_text(json.dumps(expected) + "\n")

@@ -196,3 +196,9 @@ def test_a_sparse_table_with_bad_indices_never_reaches_a_kernel(kind):
         model.predict(broken)
     with pytest.raises(ValueError, match="sparse"):
         kind.fit(sparse.csr_array(X), y, categorical_features=[0])
+
+
+def test_repeated_boolean_entries_are_true_once(kind):
+    X = sparse.coo_array((np.ones(300, bool), (np.r_[:100, :200], np.zeros(300, int))), (300, 1))
+    y = 1.5 - np.arange(300) // 100
+    assert_array_equal(kind.fit_scores(X, y), kind.fit_scores(X.toarray(), y))

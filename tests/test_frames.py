@@ -207,7 +207,7 @@ def test_numbers_where_text_was(kind):
 def test_numbers_that_a_reader_left_as_text_get_a_warning(gradient, spell):
     X, y = plain()
     column = pd.Series(["N/A", *map(spell, X[1:, 0].tolist())], dtype=object)
-    with pytest.warns(UserWarning, match="Column 'a' of X looks numeric, but 'N/A'"):
+    with pytest.warns(UserWarning, match="Column 'a' of X looks like numbers or dates, but 'N/A'"):
         assert gradient.fit(frame_of(column), y).is_categorical_.all()
 
 
@@ -248,9 +248,10 @@ def test_dates_durations_and_times_of_day(kind, values):
     assert_all_alike(kind, [*columns, pd.arrays.ArrowExtensionArray(pa.array(values))], y)
 
 
-def test_a_column_that_was_empty_at_fit_is_ignored(kind):
+@pytest.mark.parametrize("empty", [None, np.nan])
+def test_a_column_that_was_empty_at_fit_is_ignored(kind, empty):
     X, y = plain()
-    model = kind.fit(pd.DataFrame({"x": X[:, 0], "note": None}), y)
+    model = kind.fit(pd.DataFrame({"x": X[:, 0], "note": empty}), y)
     scores = kind.scores(model, pd.DataFrame({"x": X[:, 0], "note": "filled in later"}))
     assert_array_equal(scores, kind.fit_scores(X[:, :1], y))
 
@@ -361,3 +362,47 @@ def test_a_numeric_frame_is_not_copied(library):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < X.size
+
+
+def test_a_reader_that_parsed_only_some_cells_changes_nothing(kind):
+    values, y = draw(["1", "2", "X", "3"])
+    parsed = [
+        value if value == "X" or k % 3 == 0 else [int, float][k % 2](value)
+        for k, value in enumerate(values)
+    ]
+    assert_all_alike(kind, [values, pd.Series(parsed, dtype=object)], y)
+    model = kind.fit(frame_of(values), y)
+    assert_array_equal(
+        kind.scores(model, frame_of([1, 3])), kind.scores(model, frame_of(["1", "3"]))
+    )
+
+
+@pytest.mark.parametrize("spell", ["{},5", "${},234.50", "{}", "2{:03}-01-31"])
+def test_numbers_and_dates_spelled_as_text_get_a_warning(spell):
+    with pytest.warns(UserWarning, match="looks like numbers or dates"):
+        GradientBoostingRegressor().fit(frame_of([spell.format(k) for k in range(500)]), plain()[1])
+
+
+def test_a_tail_of_rare_levels_does_not_silence_the_unseen_warning():
+    model = GradientBoostingRegressor().fit(
+        frame_of(["yes", "no"] * 160 + [f"u{k}" for k in range(180)]), plain()[1]
+    )
+    with pytest.warns(UserWarning, match="'YES '"):
+        model.predict(frame_of(["YES "] * 50))
+
+
+@pytest.mark.parametrize("first", [0, 2019])
+def test_shifted_number_labels_are_not_taken_by_position(kind, first):
+    X, y = plain()
+    model = kind.fit(pd.DataFrame(X, columns=range(first, first + 4)), y)
+    with pytest.raises(ValueError, match=f"lacks the columns '{first}'"):
+        model.predict(pd.DataFrame(X, columns=range(first + 1, first + 5)))
+
+
+def test_arrow_batches_and_stored_indices(kind):
+    X, y = plain()
+    frame = pd.DataFrame(X, columns=list("abcd"), index=np.arange(500) ** 2)
+    model = kind.fit(pa.table(frame), y)
+    assert model.feature_names_in_.tolist() == list("abcd")
+    batch = pa.RecordBatch.from_pandas(frame[list("dcba")])
+    assert_array_equal(kind.scores(model, batch), kind.fit_scores(X, y))

@@ -10,7 +10,7 @@ from tables import awkward, classes, plain
 import fastboost
 from fastboost import GradientBoostingClassifier, GradientBoostingRegressor
 from fastboost.training import crews
-from fastboost.training.stopping import split_off
+from fastboost.training.stopping import at_random
 
 
 @pytest.mark.parametrize("sizes", [[2000, 200, 5, 5, 2], [5000, 3]], ids=str)
@@ -144,8 +144,7 @@ def test_the_lone_row_of_a_class_is_trained_on():
     assert model.predict_proba(X).shape == (12_000, 3)
     assert model.predict_proba(X)[-1, 2] > 1e-5
     for seed in range(20):
-        train, validation = split_off(y, 6000, seed)
-        assert sorted([*train, *validation]) == list(range(12_000))
+        validation = at_random(y, 6000, seed)
         assert_allclose(np.bincount(y[validation]), [3000, 3000], atol=1)
 
 
@@ -168,3 +167,8 @@ def test_importances_are_shares_of_the_gain():
     X = np.tile([[0, 0, 0], [0, 1, 0], [1, 0, 0], [1, 1, 0]], (25, 1))
     model = GradientBoostingRegressor().fit(X, X @ [3, 1, 0])
     assert_allclose(model.feature_importances_, [0.9, 0.1, 0])
+
+
+def test_a_fit_that_diverges_says_so():
+    with pytest.raises(ValueError, match="lower learning_rate"):
+        GradientBoostingRegressor(learning_rate=10, n_estimators=200).fit(*plain())

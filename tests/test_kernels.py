@@ -13,9 +13,10 @@ from fastboost.data.schema import learn_schema
 from fastboost.data.sorting import sorted_columns
 from fastboost.data.table import DenseTable
 from fastboost.jit import Team
-from fastboost.kernels.derivatives import BLOCK_ROWS, Blocks, Targets
-from fastboost.losses import BinaryLogLoss, MulticlassLogLoss, SquaredError
-from fastboost.records import GROWING_NODE, FixedPoint, TreeLimits
+from fastboost.kernels.derivatives import Blocks, Targets
+from fastboost.kernels.quantile import weighted_quantile
+from fastboost.losses import LOSSES, Task
+from fastboost.records import GROWING_NODE, Constraints, FixedPoint, TreeLimits
 from fastboost.reference import bins as reference_bins
 from fastboost.rows.threads import ThreadRows
 from fastboost.training.crews import Crews, make_growth
@@ -45,40 +46,64 @@ def test_binning(seed, max_bins):
         assert (edges < np.inf).sum() < max_bins
 
 
-def plain_loss(n_classes, y, scores):
-    if n_classes == 0:
-        return (scores[0] - y) ** 2 / 2
-    full = np.vstack([0 * scores, scores]) if n_classes == 2 else scores
-    return -special.log_softmax(full, axis=0)[y, np.arange(len(y))]
+def evaluate(loss, y, scores, weights):
+    """A loss's kernel, with a block for each row: the losses, gradients and hessians."""
+    n_outputs, n_rows = scores.shape
+    parameters = loss.parameters([Sample(None, y, weights)])
+    rows = Targets(y[None], weights, scores, np.empty((n_outputs, 2 * n_rows)), parameters)
+    sizes = np.empty((n_outputs, 2, n_rows))
+    blocks = Blocks(np.arange(n_rows + 1), np.empty(n_rows), sizes, np.empty((1, 2, 1)))
+    loss.differentiate(Team(1).board, rows, blocks)
+    assert_array_equal(sizes[:, 0], np.abs(rows.derivatives[:, ::2]))
+    return blocks.losses, rows.derivatives[:, ::2], rows.derivatives[:, 1::2]
+
+
+@pytest.mark.parametrize(
+    ("name", "n_classes"),
+    [(name, 0) for name in LOSSES["regressor"]]
+    + [("log_loss", 2), ("log_loss", 5), ("exponential", 2)],
+)
+def test_derivatives_are_those_of_the_loss(name, n_classes):
+    options = {"quantile": [0.2, 0.9], "alpha": 0.6, "power": 1.3}
+    loss = LOSSES["classifier" if n_classes else "regressor"][name](Task(1, n_classes, options))
+    rng, h = np.random.default_rng(0), 1e-6
+    y = (
+        rng.integers(n_classes, size=300).astype(np.uint16)
+        if n_classes
+        else rng.lognormal(size=300)
+    )
+    scores, weights = 2 * rng.normal(size=(loss.n_outputs, 300)), rng.uniform(1, 2, 300)
+    _, gradients, hessians = evaluate(loss, y, scores, weights)
+    for k, step in enumerate(np.eye(loss.n_outputs)[:, :, None] * h):
+        up, down = (evaluate(loss, y, scores + sign * step, weights) for sign in (1, -1))
+        n_averaged = 1 if n_classes else loss.n_outputs
+        assert_allclose(
+            gradients[k], (up[0] - down[0]) / (2 * h) * n_averaged, rtol=1e-5, atol=1e-6
+        )
+        curvatures = (up[1][k] - down[1][k]) / (2 * h)
+        if name in ("quantile", "absolute_error", "huber"):  # where there is none, 1 stands in
+            curvatures = np.where(curvatures == 0, weights, curvatures)
+        assert_allclose(hessians[k], curvatures, rtol=1e-5, atol=1e-6)
 
 
 @pytest.mark.parametrize("spread", [1, 30, 1000])
-@pytest.mark.parametrize(
-    ("n_classes", "loss"), [(0, SquaredError()), (2, BinaryLogLoss()), (5, MulticlassLogLoss(5))]
-)
-def test_a_loss_and_its_numerical_derivatives(n_classes, loss, spread):
-    rng, n_rows, n_outputs = np.random.default_rng(0), 700, loss.n_outputs
-    y = (
-        rng.integers(n_classes, size=n_rows).astype(np.uint16)
-        if n_classes
-        else rng.normal(size=n_rows)
-    )
-    scores, weights = spread * rng.normal(size=(n_outputs, n_rows)), rng.uniform(1, 2, n_rows)
-    rows = Targets(y, weights, scores, np.empty((n_outputs, 2 * n_rows)))
-    first_row = np.array([0, BLOCK_ROWS, n_rows])
-    blocks = Blocks(
-        first_row, np.empty(2), np.empty((n_outputs, 2, 2)), np.empty((1, 2, BLOCK_ROWS))
-    )
-    loss.differentiate(Team(1).board, rows, blocks)
+@pytest.mark.parametrize("n_classes", [2, 5])
+def test_log_loss_keeps_its_digits_at_any_score(n_classes, spread):
+    loss, rng = LOSSES["classifier"]["log_loss"](Task(1, n_classes, {})), np.random.default_rng(0)
+    y, scores = rng.integers(n_classes, size=300), spread * rng.normal(size=(loss.n_outputs, 300))
+    full = np.vstack([0 * scores, scores]) if n_classes == 2 else scores
+    losses = evaluate(loss, y.astype(np.uint16), scores, np.ones(300))[0]
+    assert_allclose(losses, -special.log_softmax(full, axis=0)[y, np.arange(300)], 1e-13, 1e-13)
 
-    at = plain_loss(n_classes, y, scores)
-    assert_allclose(blocks.losses.sum(), weights @ at, rtol=1e-13)
-    for k, step in enumerate(np.eye(n_outputs)[:, :, None] * 3e-3):
-        up, down = plain_loss(n_classes, y, scores + step), plain_loss(n_classes, y, scores - step)
-        gradients, hessians = rows.derivatives[k].reshape(-1, 2).T
-        assert_allclose(gradients / weights, (up - down) / 6e-3, atol=1e-6)
-        assert_allclose(hessians / weights, (up - 2 * at + down) / 9e-6, atol=1e-6, rtol=1e-3)
-        assert_allclose(blocks.sizes[k].sum(axis=1), [np.abs(gradients).sum(), hessians.sum()])
+
+@pytest.mark.parametrize("seed", range(30))
+def test_a_weighted_quantile_is_that_of_the_repeated_values(seed):
+    rng = np.random.default_rng(seed)
+    values = rng.normal(size=rng.integers(1, 200)).round(seed % 3)
+    counts = rng.integers(1, 4, len(values))
+    for quantile in 0.001, 0.25, 0.5, 0.875, 0.999:
+        expected = np.quantile(values.repeat(counts), quantile, method="averaged_inverted_cdf")
+        assert weighted_quantile(values.copy(), counts / 7, quantile) == pytest.approx(expected)
 
 
 class NumpyRows:
@@ -122,6 +147,9 @@ class NumpyRows:
                 np.add.at(own, bins[self.rows[node]], sums[self.rows[node]])
                 own[:] = own.cumsum()
 
+    def refit_leaves(self, tree):
+        return False
+
     def add_leaves(self, tree):
         self.scores = np.empty(self.bins.shape[1])
         for leaf, rows in self.rows.items():
@@ -154,15 +182,21 @@ def test_threads_and_a_numpy_holder_give_the_grower_the_same_integers(table, see
         learning_rate=0.1,
     )
     sample = Sample(encoded, classes(y).astype(np.uint16), None)
-    rows = ThreadRows([sample], binning, BinaryLogLoss(), limits.max_leaves, n_threads)
-    crews, crew = Crews(rows, binning, limits, seed=0), rows.crews[0]
+    rows = ThreadRows(
+        [sample],
+        binning,
+        LOSSES["classifier"]["log_loss"](Task(1, 2, {})),
+        limits.max_leaves,
+        n_threads,
+    )
+    crews, crew = Crews(rows, binning, limits, Constraints(), seed=0), rows.crews[0]
     with rows.team:
         crew.scores[0, : len(y)] = before = np.random.default_rng(seed).normal(size=len(y))
         rows.differentiate()
         fast = np.frombuffer(crews.grow_round(0)[0], GROWING_NODE)
         units = FixedPoint(*crew.scales[0], crew.count_bits)
         holder = NumpyRows(columns, binning, crew.derivatives[0].reshape(-1, 2)[: len(y)], units)
-        growth = make_growth(rows, binning, limits)
+        growth = make_growth(rows, binning, limits, Constraints())
         slow = growth.tree[: grow.py_func(holder, growth, 0, 0)]
 
     assert len(fast) == 2 * limits.max_leaves - 1

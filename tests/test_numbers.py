@@ -203,3 +203,25 @@ def test_a_gap_or_a_number_among_text_labels_is_refused(classifier, odd):
 def test_a_continuous_target_is_not_taken_for_classes(classifier):
     with pytest.raises(ValueError, match="continuous"):
         classifier().fit(*plain())
+
+
+@pytest.mark.parametrize("dtype", ["M8[ns]", "m8[s]", "S1"])
+def test_labels_that_a_model_could_not_keep_are_refused(classifier, dtype):
+    with pytest.raises(ValueError, match="Make them text or integers"):
+        classifier().fit(np.eye(4), np.array([0, 1, 0, 1]).astype(dtype))
+
+
+def test_a_class_of_weight_zero_does_not_change_adaboost():
+    X, y = plain()
+    y = np.append(2, y[1:] > 0)
+    with_row = AdaBoostClassifier().fit(X, y, y < 2).predict_proba(X)
+    assert_allclose(with_row[:, :2], AdaBoostClassifier().fit(X[1:], y[1:]).predict_proba(X))
+
+
+@pytest.mark.parametrize(
+    ("y", "message"),
+    [([1, 2, "N/A"], "'N/A' in row 2"), ([0, 1e-170, 0], "Rescale"), ([0, 1e101, 0], "limit")],
+)
+def test_a_regression_target_that_cannot_be_used(y, message):
+    with pytest.raises(ValueError, match=message):
+        GradientBoostingRegressor().fit(np.eye(3), y)

@@ -52,7 +52,10 @@ def assert_same_gradient(X, y, seed, store=np.asarray, **fixed):
     }
     parameters = {name: values[rng.integers(len(values))] for name, values in choices.items()}
     parameters |= {"n_estimators": 3, "random_state": seed} | fixed
-    n_classes, weights = rng.choice([0, 2, 3]), some_weights(seed, len(y))
+    n_classes, weights = (
+        rng.choice([0, 2] if "monotonic_cst" in fixed else [0, 2, 3]),
+        some_weights(seed, len(y)),
+    )
     name = "GradientBoostingClassifier" if n_classes else "GradientBoostingRegressor"
     y, method = (classes(y, n_classes), "decision_function") if n_classes else (y, "predict")
     slow = getattr(reference, name)(**parameters).fit(X, y, weights)
@@ -136,4 +139,18 @@ def test_gradient_boosting_on_bundled_features_and_several_panels(seed):
     y = X @ (rng.normal(size=X.shape[1]) / X.std(axis=0)) + rng.normal(size=1500)
     assert_same_gradient(
         X[:, : 18 if seed else None], y, seed, max_bins=255, max_leaf_nodes=4, n_estimators=1 + seed
+    )
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_gradient_boosting_with_constraints_and_penalties(seed):
+    rng = np.random.default_rng(seed)
+    assert_same_gradient(
+        *awkward(seed),
+        seed,
+        monotonic_cst={0: rng.choice([-1, 1]), 1: rng.choice([-1, 0, 1]), 2: 1},
+        interaction_cst=[[], [[0, 1], [1, 2]]][seed % 2],
+        l1_regularization=rng.choice([0.01, 0.77]),
+        min_split_gain=rng.choice([0, 0.31]),
+        grow_policy=["best_first", "depthwise"][seed // 2 % 2],
     )

@@ -89,11 +89,12 @@ def our_threads():
 @pytest.mark.parametrize("n_jobs", [None, -1])
 def test_the_default_keeps_within_the_cores_that_joblib_finds(kind, monkeypatch, n_jobs):
     helpers = []
-    monkeypatch.setattr(os, "cpu_count", lambda: 64)
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    monkeypatch.delenv("NUMBA_NUM_THREADS", raising=False)
     monkeypatch.setattr(threads, "_usable_cores", lambda: 2)
     monkeypatch.setattr(Progress, "__call__", lambda *_, **__: helpers.append(our_threads()))
     kind.fit(*plain(50_000, 20), n_jobs=n_jobs)
-    assert max(helpers) <= 1
+    assert max(helpers) == 1
     assert our_threads() == 0
 
 
@@ -187,6 +188,7 @@ def test_ctrl_c_reaches_into_a_long_tree(monkeypatch):
         grow_trees(board, pinned, *arguments)
         sizes.append(np.count_nonzero(pinned[0].growth.tree["n_rows"]))
 
+    interrupted.compile = grow_trees.compile
     monkeypatch.setattr(crews, "_grow_trees", interrupted)
     with pytest.raises(KeyboardInterrupt):
         model.fit(X, y)

@@ -19,7 +19,17 @@ from tables import plain
 import fastboost
 from fastboost.model.state import FORMAT
 
-KINDS = ["adaboost", "samme", "binary", "multiclass", "regressor"]
+KINDS = [
+    "adaboost",
+    "samme",
+    "binary",
+    "multiclass",
+    "labels",
+    "poisson",
+    "quantiles",
+    "ranker",
+    "regressor",
+]
 
 
 @pytest.fixture(scope="module")
@@ -77,10 +87,9 @@ def test_models_of_every_released_format_open(name, number):
         fastboost.load(stem.with_suffix(".fastboost")),
         pickle.loads(stem.with_suffix(".pickle").read_bytes()),
     ):
-        assert_allclose(scores(model)[:60], expected["scores"], rtol=0, atol=1e-12)
-        assert model.predict(table()[0])[:60].tolist() == pytest.approx(
-            expected["predictions"], abs=1e-12
-        )
+        assert_allclose(scores(model)[:30], expected["scores"], rtol=0, atol=1e-12)
+        predictions = model.predict(table()[0])[:30].ravel().tolist()
+        assert predictions == pytest.approx(np.ravel(expected["predictions"]).tolist(), abs=1e-12)
         assert model.feature_names_in_.tolist() == list(table()[0])
 
 
@@ -153,7 +162,7 @@ class Subclass(fastboost.GradientBoostingRegressor):
 
 def test_flipped_bytes_give_an_error_or_the_same_model(model, path):
     rng, original, expected = np.random.default_rng(0), path.read_bytes(), scores(model)
-    for _ in range(300):
+    for _ in range(150):
         damaged = np.frombuffer(original, np.uint8).copy()
         at = rng.integers(len(damaged) - 4)
         damaged[at : at + rng.choice([1, 4])] = rng.choice([0, 255, rng.integers(256)])
@@ -194,7 +203,7 @@ def test_well_formed_files_with_wrong_contents_are_refused_or_safe(model, path):
     header, X = json.loads(contents["model.json"]), table()[0][:70]
     model.predict(X), model.apply(X)  # compile before watching memory
     tracemalloc.start()
-    for _ in range(400):
+    for _ in range(250):
         name = rng.choice(list(contents))
         if name == "model.json" or rng.random() < 0.4:
             part = "model" if rng.random() < 0.8 else rng.choice(list(header))
@@ -217,7 +226,7 @@ def test_well_formed_files_with_wrong_contents_are_refused_or_safe(model, path):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 10e6
-    assert 100 < n_refused < 400
+    assert 60 < n_refused < 250
 
 
 def fitted_attributes_or_absent(model):

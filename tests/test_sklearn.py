@@ -1,5 +1,7 @@
 """The estimators behave as scikit-learn expects."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,25 +11,40 @@ from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from sklearn.utils.estimator_checks import parametrize_with_checks
+from sklearn.utils.estimator_checks import (
+    check_sample_weight_equivalence_on_dense_data,
+    check_sample_weight_equivalence_on_sparse_data,
+    parametrize_with_checks,
+)
 from tables import plain
 
-from fastboost import AdaBoostClassifier, GradientBoostingClassifier, GradientBoostingRegressor
+from fastboost import (
+    AdaBoostClassifier,
+    GradientBoostingClassifier,
+    GradientBoostingRanker,
+    GradientBoostingRegressor,
+)
 
 
-# With one row to a leaf, the checks that compare weights with repeated rows have trees to compare.
 @parametrize_with_checks(
     [
         AdaBoostClassifier(),
         GradientBoostingClassifier(),
+        GradientBoostingRanker(),
         GradientBoostingRegressor(),
-        GradientBoostingClassifier(min_samples_leaf=1, n_estimators=20),
-        GradientBoostingRegressor(min_samples_leaf=1, n_estimators=20),
     ]
 )
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_estimator_checks(estimator, check):
     check(estimator)
+
+
+@pytest.mark.parametrize(
+    "check",
+    [check_sample_weight_equivalence_on_dense_data, check_sample_weight_equivalence_on_sparse_data],
+)
+def test_weight_equivalence_with_leaves_small_enough_to_split_its_table(gradient, check):
+    check("GradientBoosting", gradient.make(min_samples_leaf=1))
 
 
 @pytest.mark.parametrize("n_jobs", [1, 2])
@@ -80,6 +97,20 @@ BAD_PARAMETERS = {
     "n_iter_no_change": [0],
     "tol": [-1, None],
     "categorical_features": [3],
+    "l1_regularization": [-1],
+    "min_split_gain": [-1],
+    "grow_policy": ["wide"],
+    "monotonic_cst": [[1], [0, 0, 0, 2], "up"],
+    "interaction_cst": ["triples", [0, 1]],
+    "validation_split": ["first"],
+    "scoring": ["nonsense", 3],
+    "warm_start": [1],
+    "max_time": [0],
+    "checkpoint_interval": [-1],
+    "class_weight": ["even", [1, 2]],
+    "quantile": [0, [0.9, 0.1], [], "median"],
+    "alpha": [1],
+    "power": [1, 2],
 }
 
 
@@ -95,8 +126,8 @@ def test_too_many_classes_are_refused(classifier):
         classifier().fit(np.zeros((2**16, 1)), np.arange(2**16))
 
 
-def test_verbose_prints_progress_and_the_default_nothing(kind, capsys):
+def test_verbose_shows_a_bar_and_the_default_nothing(kind, capsys):
     kind.fit(*plain())
-    assert capsys.readouterr().out == ""
+    assert capsys.readouterr() == ("", "")
     kind.fit(*plain(), verbose=1, n_estimators=20)
-    assert capsys.readouterr().out.splitlines()[-1].startswith("[20/20]")
+    assert re.search(r"20/20 \[.*<.*(loss|epsilon)=\d", capsys.readouterr().err)

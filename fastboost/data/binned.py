@@ -2,15 +2,17 @@
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import chain
 
 import numpy as np
 from scipy import sparse
 
 from fastboost.data.bins import CELLS_PER_SPAN
 from fastboost.data.levels import level_numbers
-from fastboost.data.table import SparseTable, Table
+from fastboost.data.table import SparseTable, Table, as_sparse, dense_pieces
 from fastboost.jit import aligned_zeros, map_threads, spans
-from fastboost.kernels.binning import TILE_ROWS, bin_entries, bin_rows
+from fastboost.kernels.binning import bin_entries, bin_rows
+from fastboost.kernels.reading import TILE_ROWS
 from fastboost.records import BYTES, ENTRIES, MISSING_BIN, SHORTS, WORD, Binned, Binning, Ints
 
 _DENSE_SHARE = 1 / 8  # from here on, a byte for every row is smaller and faster than entries
@@ -18,11 +20,11 @@ _FEATURES_PER_SPAN = 1024
 
 
 def apply_bins(tables: Sequence[Table], binning: Binning, n_threads: int) -> Binned:
-    """Bin tables one after another. They must be all dense or all sparse."""
-    matrices = [table.matrix for table in tables if isinstance(table, SparseTable)]
-    if matrices:
-        whole = tables[0] if len(tables) == 1 else SparseTable(sparse.vstack(matrices, "csr"))
-        assert isinstance(whole, SparseTable)
+    """Bin tables one after another, in the storage that suits the first."""
+    whole = tables[0]
+    if isinstance(whole, SparseTable):
+        if len(tables) > 1:
+            whole = SparseTable(sparse.vstack([as_sparse(table).matrix for table in tables], "csr"))
         return _bin_sparse(whole, binning, n_threads)
 
     n_bins = np.diff(binning.first_bin)
@@ -34,7 +36,7 @@ def apply_bins(tables: Sequence[Table], binning: Binning, n_threads: int) -> Bin
     def bin_span(table: Table, shift: int, span: tuple[int, int]) -> None:
         bin_rows(table.source, span, binning, in_bytes, shift, np.empty(TILE_ROWS), binned.bytes)
 
-    for table in tables:
+    for table in chain.from_iterable(map(dense_pieces, tables)):
         step = max(CELLS_PER_SPAN // 4 // table.n_features // TILE_ROWS, 1) * TILE_ROWS
         map_threads(partial(bin_span, table, first_row), spans(table.n_rows, step), n_threads)
         for place, feature in enumerate(np.flatnonzero(binned.storage == SHORTS).tolist()):

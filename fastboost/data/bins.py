@@ -8,8 +8,8 @@ from fastboost.data.levels import count_common, level_numbers
 from fastboost.data.sorting import batches, sorted_columns, threshold_between
 from fastboost.data.table import SparseTable, Table
 from fastboost.jit import aligned_zeros, map_threads, spans
-from fastboost.kernels.binning import TILE_ROWS, choose_cuts
-from fastboost.kernels.reading import widen_ranges
+from fastboost.kernels.binning import choose_cuts
+from fastboost.kernels.reading import TILE_ROWS, widen_ranges
 from fastboost.records import MAX_BINS, Binning, Floats, Ints
 
 SAMPLE_ROWS = 2**16

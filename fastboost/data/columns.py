@@ -1,23 +1,25 @@
 """What a fit learns about one column, and how later values are made to match it."""
 
+import re
 import warnings
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from fastboost.data.values import Kind, Level, Values
+from fastboost.data.values import Kind, Level, Values, as_text
 from fastboost.records import Array, Ints
 
 _EXACT_INTEGERS = 2**53
 _NEARLY_ALL = 0.9
+_NUMERAL = re.compile(r"\W*\d[\W\deTZ]*")  # such as 1,5 or $1,234.50 or 2024-01-31T09:00Z
 
 
 @dataclass(frozen=True)
 class Column:
     kind: Kind = "numbers"
     levels: tuple[Level, ...] | None = None  # the commonest first; None unless categorical
-    expects_new: bool = False  # most of its rows had a level of their own, as ids do
+    new_share: float = 0.0  # of rows with a level of their own: what new data will have unseen
 
     def encode(self, values: Values, name: str, quiet: bool = False) -> Array:
         """Numbers, or level numbers; NaN for what is missing or unseen."""
@@ -27,12 +29,15 @@ class Column:
         if self.levels is None:
             return values.as_numbers()
         distinct, codes = values.as_codes()
+        if self.kind == "text" and values.kind == "numbers":
+            distinct = [as_text(value) for value in distinct]
         numbers = [self._numbers.get(value, np.nan) for value in distinct]
         encoded = np.array([*numbers, np.nan])[codes]
         unseen = [value is not None and value not in self._numbers for value in distinct]
-        if any(unseen) and not (quiet or self.expects_new):
+        if any(unseen) and not quiet:
             is_unseen = np.array([*unseen, False])[codes]
-            if is_unseen.sum() > np.count_nonzero(encoded == encoded):
+            n_present = is_unseen.sum() + np.count_nonzero(encoded == encoded)
+            if is_unseen.sum() > n_present * (1 + self.new_share) / 2:
                 warnings.warn(
                     f"{name} has mostly values that the fit never saw, such as "
                     f"{distinct[codes[is_unseen.argmax()]]!r}. They count as missing.",
@@ -44,24 +49,33 @@ class Column:
     def _numbers(self) -> dict[Level | None, int]:
         return {level: number for number, level in enumerate(self.levels or ())}
 
+    @cached_property
+    def _spells_numbers_plainly(self) -> bool:
+        """Whether a number can only mean one of its texts: "7", but not "007"."""
+        numerals = [level for level in self.levels or () if _reads_as_number(level)]
+        plain = (
+            as_text(float(text)) == text and abs(float(text)) < _EXACT_INTEGERS for text in numerals
+        )
+        return self.kind == "text" and bool(numerals) and all(plain)
+
     def _check_kind(self, values: Values, name: str) -> None:
         if values.kind == self.kind:
             return
         present = [value for value in values.as_codes()[0] if value is not None]
-        had_numbers = any(not isinstance(level, str) for level in self.levels or ())
-        if not present or (self.kind == "text" and values.kind == "numbers" and had_numbers):
+        if not present or (values.kind == "numbers" and self._spells_numbers_plainly):
             return
         example = next((value for value in present if not _reads_as_number(value)), present[0])
         such_as = f", such as {example!r}" if values.kind in ("text", "numbers") else ""
         raise ValueError(
             f"{name} held {self.kind} at fit, but now holds {values.kind}{such_as}. "
-            "Convert it to the type that it had."
+            "Convert it to the type that it had, or name that type when reading it."
         )
 
 
 def learn_column(values: Values, categorical: bool, rows: Ints | None, name: str) -> Column:
     """Describe a column from these rows, or from all."""
-    if values.kind == "nothing":
+    first = values.array[0]
+    if values.kind == "nothing" or (first != first and np.isnan(values.array).all()):
         return Column("nothing")
     if not categorical and values.kind != "text":
         if values.kind == "numbers":
@@ -75,10 +89,10 @@ def learn_column(values: Values, categorical: bool, rows: Ints | None, name: str
         if level is not None and count:
             counts[level] = counts.get(level, 0) + count
     levels = sorted(counts, key=lambda level: (-counts[level], isinstance(level, str), level))
+    new_share = sum(count == 1 for count in counts.values()) / max(sum(counts.values()), 1)
     if values.kind == "text" and not categorical:
-        _warn_of_numbers_as_text(levels, name)
-    n_single = sum(count == 1 for count in counts.values())
-    return Column(values.kind, tuple(levels), expects_new=3 * n_single > sum(counts.values()))
+        _warn_of_numbers_as_text(levels, new_share, name)
+    return Column(values.kind, tuple(levels), new_share)
 
 
 def warn_of_lost_digits(values: Values, name: str) -> None:
@@ -98,16 +112,18 @@ def warn_of_lost_digits(values: Values, name: str) -> None:
         )
 
 
-def _warn_of_numbers_as_text(levels: list[Level], name: str) -> None:
-    words = [level for level in levels if not _reads_as_number(level)]
-    if len(words) > (1 - _NEARLY_ALL) * len(levels):
+def _warn_of_numbers_as_text(levels: list[Level], new_share: float, name: str) -> None:
+    texts = [str(level) for level in levels[:1000]]
+    words = [text for text in texts if not _NUMERAL.fullmatch(text)]
+    if len(words) > (1 - _NEARLY_ALL) * len(texts):
         return
-    # Whole numbers with nothing else among them are usually codes, and meant as text.
-    if words or any("." in str(level) for level in levels):
-        cause = f"{words[0]!r} is not a number" if words else f"{levels[0]!r} is text"
+    odd = words or [str(level) for level in levels if not _reads_as_number(level)]
+    # Whole numbers that repeat, with nothing else among them, are codes and meant as text.
+    if odd or new_share > 0.5 or not all(text.lstrip("-").isdecimal() for text in texts):
+        cause = f"{odd[0]!r} is not a number" if odd else f"{texts[0]!r} is text"
         warnings.warn(
-            f"{name} looks numeric, but {cause}, so its values are treated as unordered "
-            "categories. Convert it to numbers, or list it in categorical_features.",
+            f"{name} looks like numbers or dates, but {cause}, so its values are treated as "
+            "unordered categories. Convert it, or list it in categorical_features.",
             stacklevel=2,
         )
 

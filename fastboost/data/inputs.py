@@ -23,7 +23,8 @@ class Input:
             self.sparse, shape = X, X.shape
         elif type(X) is not np.ndarray and (frame := self._open_frame(X)) is not None:
             self._frame, self.labels, shape = frame, frame.columns, frame.shape
-            dtypes = X.dtypes if frame.implementation.is_pandas() else [None] * shape[1]
+            is_pandas = frame.implementation.is_pandas()
+            dtypes = frame.to_native().dtypes if is_pandas else [None] * shape[1]
             self._in_numpy = [isinstance(t, np.dtype) and t.kind in "biuf" for t in dtypes]
         else:
             self.array = self._open_array(X)
@@ -48,7 +49,9 @@ class Input:
             if self._in_numpy[position]:  # half the time that narwhals takes, on wide frames
                 return Values("numbers", self._frame.to_native()[self.labels[position]].values)
             return read_series(self._frame.get_column(self.labels[position]), exact)
-        except (UnreadableError, TypeError) as error:
+        except MemoryError:
+            raise
+        except Exception as error:  # each frame library has errors of its own for odd types
             raise UnreadableError(f"{self.name(position)} cannot be read: {error}.") from error
 
     def canonical_sparse(self) -> Any:
@@ -59,14 +62,16 @@ class Input:
         if matrix.format in ("csr", "csc", "bsr"):  # SciPy trusts their indices, as kernels do
             matrix = type(matrix)((matrix.data, matrix.indices, matrix.indptr), matrix.shape)
             matrix.check_format()
-        matrix = sparse.csr_array(matrix.astype(np.float64, copy=False))
+        matrix = sparse.csr_array(matrix)
         if not matrix.has_canonical_format or not matrix.data.all():
             matrix = matrix.copy()
             matrix.sum_duplicates()
             matrix.eliminate_zeros()
-        return matrix
+        return matrix.astype(np.float64, copy=False)  # only now: True and True add up to True
 
     def _open_frame(self, X: Any) -> nw.DataFrame | None:
+        if type(X).__name__ == "RecordBatch":
+            X = nw.from_arrow(X, backend="pyarrow").to_native()
         try:
             frame = nw.from_native(X, pass_through=True)
         except nw.exceptions.DuplicateError as error:
@@ -75,7 +80,11 @@ class Input:
             raise ValueError(f"{self.argument} has duplicate column names: {repeated}.") from error
         if isinstance(frame, nw.LazyFrame):
             raise ValueError(f"{self.argument} is a lazy frame. Collect it first.")
-        return frame if isinstance(frame, nw.DataFrame) else None
+        if not isinstance(frame, nw.DataFrame):
+            return None
+        # Arrow and Parquet keep a pandas index under such a name. It is no feature.
+        index = [label for label in frame.columns if str(label).startswith("__index_level_")]
+        return frame.drop(index) if index else frame
 
     def _open_array(self, X: Any) -> Array:
         if np.ma.is_masked(X):
@@ -85,8 +94,8 @@ class Input:
             array = np.asarray(X)
         except ValueError as error:
             raise ValueError(f"The rows of {self.argument} differ in length.") from error
-        if array.dtype.names and array.ndim == 1:
-            raise ValueError(f"{self.argument} is a structured array. Make a data frame of it.")
+        if array.ndim < 2 and array.size and (array.dtype.names or isinstance(array.flat[0], dict)):
+            raise ValueError(f"{self.argument} holds records. Make a data frame of them.")
         # NumPy would turn a list's numbers into text, to match its text.
         return (
             np.array(X, object)

@@ -1,11 +1,11 @@
 """What a fit learns from."""
 
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 
 from fastboost.data.bins import WIDE_FEATURES
-from fastboost.data.table import SparseTable, Table
+from fastboost.data.table import SparseTable, Table, as_sparse
 from fastboost.records import Array, Floats, Ints
 
 
@@ -15,10 +15,14 @@ class Sample(NamedTuple):
     table: Table
     targets: Array
     weights: Floats | None
+    offsets: Floats | None = None  # [row, output or 1]
+    groups: Ints | None = None
+    origins: Ints | None = None  # each row's place in the user's table; None if it is all of it
 
     def take(self, rows: Ints) -> "Sample":
-        weights = None if self.weights is None else self.weights[rows]
-        return Sample(self.table.take(rows), self.targets[rows], weights)
+        per_row = [None if values is None else values[rows] for values in self[1:]]
+        taken = Sample(self.table.take(rows), *per_row)  # type: ignore[arg-type]
+        return taken._replace(origins=rows) if self.origins is None else taken
 
     @property
     def row_weights(self) -> Floats:
@@ -42,6 +46,5 @@ def without_idle_features(samples: list[Sample], min_rows: int) -> tuple[list[Sa
     kept = np.flatnonzero(is_useful)
     if is_useful.all():
         return samples, kept
-    tables = [cast(SparseTable, sample.table) for sample in samples]
-    narrowed = [SparseTable(table.matrix[:, kept]) for table in tables]
+    narrowed = [SparseTable(as_sparse(sample.table).matrix[:, kept]) for sample in samples]
     return [s._replace(table=t) for s, t in zip(samples, narrowed, strict=True)], kept

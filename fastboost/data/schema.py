@@ -59,8 +59,10 @@ class Schema:
             absent = [label for label in self.labels if label not in positions]
             if not absent:
                 return [positions[label] for label in self.labels]
-            if (named or not _are_numbers(X.labels)) and (
-                self.has_names or not _are_numbers(self.labels)
+            # Only the labels 0, 1, 2, ... of a frame made from an array may stand for no labels.
+            if not (
+                (not named and _count_up(X.labels))
+                or (named and not self.has_names and _count_up(self.labels))
             ):
                 unknown = sorted(positions.keys() - set(self.labels))
                 instead = f" It has {_some(unknown)}, which the fit did not." if unknown else ""
@@ -132,6 +134,8 @@ def _listed_features(choice: Any, X: Input) -> set[int]:
             raise ValueError(
                 f"categorical_features has {_some(outside)}, but X has {X.n_features} features."
             )
+        if len(set(items)) < len(items):
+            raise ValueError("categorical_features repeats an index. A mask must be of booleans.")
         return set(map(int, items))
     raise ValueError(
         "categorical_features must be 'from_dtype', None, or a list of names, of indices or of "
@@ -143,9 +147,8 @@ def _are_names(labels: list[Any] | None) -> bool:
     return labels is not None and all(isinstance(label, str) for label in labels)
 
 
-def _are_numbers(labels: Sequence[Any]) -> bool:
-    """Whether labels are only numbers, as a frame made from an array has."""
-    return all(str(label).isdecimal() for label in labels)
+def _count_up(labels: Sequence[Any]) -> bool:
+    return all(str(label) == str(position) for position, label in enumerate(labels))
 
 
 def _some(items: Sequence[Any]) -> str:

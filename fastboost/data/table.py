@@ -1,5 +1,6 @@
 """Validated tables of numbers, which kernels read in place. Categories are level numbers."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -7,9 +8,11 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
+from fastboost.jit import spans
 from fastboost.kernels.reading import read_cells, read_columns
 from fastboost.records import NUMBER_TYPES, Array, Bools, Columns, Floats, Ints, Source
 
+_PIECE_CELLS = 2**20
 _NO_INTS = np.empty(0, np.int64)
 _NO_ENTRIES = _NO_INTS, np.empty(0, np.int32), np.empty(0)
 _TYPE_NUMBERS = {dtype: k for k, dtype in enumerate(NUMBER_TYPES)}
@@ -119,14 +122,20 @@ class SparseTable:
 Table = DenseTable | SparseTable
 
 
-def stored_like(table: Table, other: Table) -> Table:
-    """The table, made dense or sparse to match the other."""
-    if isinstance(table, SparseTable) and isinstance(other, DenseTable):
-        return DenseTable.of_matrix(table.matrix.toarray())
-    if isinstance(table, DenseTable) and isinstance(other, SparseTable):
-        values = table.columns(0, table.n_features).values
-        return SparseTable(sparse.csr_array(values.reshape(table.n_features, -1).T))
-    return table
+def dense_pieces(table: Table) -> Iterator[DenseTable]:
+    """The table's rows in order; of a sparse one, a few at a time."""
+    if isinstance(table, DenseTable):
+        yield table
+        return
+    for start, stop in spans(table.n_rows, max(1, _PIECE_CELLS // table.n_features)):
+        yield DenseTable.of_matrix(table.matrix[start:stop].toarray())
+
+
+def as_sparse(table: Table) -> SparseTable:
+    if isinstance(table, SparseTable):
+        return table
+    values = table.columns(0, table.n_features).values
+    return SparseTable(sparse.csr_array(values.reshape(table.n_features, -1).T))
 
 
 def _readable(values: Array) -> Array:

@@ -4,27 +4,68 @@ from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
+from scipy import sparse
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
-from fastboost.data.values import UnreadableError, read_array
-from fastboost.records import MAX_CLASSES, MAX_TARGET, Array, Bools, Floats
+from fastboost.data.values import UnreadableError, Values, read_array
+from fastboost.records import MAX_CLASSES, MAX_TARGET, Array, Bools, Floats, Ints
 
 
 def read_numbers(y: Any, n_rows: int, argument: str, limit: float = MAX_TARGET) -> Floats:
     vector = _vector(y, n_rows, argument)
-    try:
-        values = read_array(vector)
-    except UnreadableError as error:
-        raise UnreadableError(f"{argument} cannot be read: {error}.") from error
+    values = _read(vector, argument)
     if values.kind not in ("numbers", "nothing"):
-        raise ValueError(
-            f"{argument} must hold numbers, but holds {values.kind}, such as {vector[0]!r}."
-        )
+        is_text = np.array([isinstance(item, str) for item in vector])
+        refuse(is_text if is_text.any() else ~is_text, vector, argument, "it must hold numbers")
     numbers = values.as_numbers().astype(np.float64, copy=False)
-    _refuse(~np.isfinite(numbers), numbers, argument, "NaN and infinity are not allowed")
-    _refuse(np.abs(numbers) > limit, numbers, argument, f"the limit is {limit:g}")
+    refuse(~np.isfinite(numbers), numbers, argument, "NaN and infinity are not allowed")
+    refuse(np.abs(numbers) > limit, numbers, argument, f"the limit is {limit:g}")
     return numbers
+
+
+def has_columns(y: Any) -> bool:
+    """Whether y is a table of several targets."""
+    shape = (
+        np.asarray(y, object).shape
+        if isinstance(y, list | tuple) or not hasattr(y, "shape")
+        else y.shape
+    )
+    return len(shape) == 2 and shape[1] > 1
+
+
+def read_matrix(y: Any, n_rows: int, argument: str) -> Floats:
+    """Numbers, as [row], or as [row, column] if there are several columns."""
+    if sparse.issparse(y):
+        y = y.toarray()
+    if not has_columns(y):
+        return read_numbers(y, n_rows, argument)
+    return np.column_stack([read_numbers(column, n_rows, argument) for column in np.asarray(y).T])
+
+
+def read_label_sets(y: Any, n_rows: int, argument: str) -> Array:
+    labels = read_matrix(y, n_rows, argument)
+    refuse((labels != 0) & (labels != 1), labels, argument, "several labels must each be 0 or 1")
+    return labels.astype(np.uint16)
+
+
+def read_offsets(offsets: Any, n_rows: int, n_outputs: int, argument: str) -> Floats | None:
+    """[row, output], or [row, 1] for the same in every output."""
+    if offsets is None:
+        return None
+    matrix = read_matrix(offsets, n_rows, argument).reshape(n_rows, -1)
+    if matrix.shape[1] not in (1, n_outputs):
+        raise ValueError(
+            f"{argument} has {matrix.shape[1]} columns, but the model has {n_outputs} outputs."
+        )
+    return matrix
+
+
+def read_groups(groups: Any, n_rows: int, argument: str) -> Ints | None:
+    """Each row's group, numbered in the order of the ids."""
+    if groups is None:
+        return None
+    return np.unique(_labels(groups, n_rows, argument), return_inverse=True)[1]
 
 
 def read_weights(weights: Any, n_rows: int, argument: str) -> Floats | None:
@@ -33,7 +74,7 @@ def read_weights(weights: Any, n_rows: int, argument: str) -> Floats | None:
     if np.isscalar(weights):
         weights = np.full(n_rows, weights)
     numbers = read_numbers(weights, n_rows, argument, np.inf)
-    _refuse(numbers < 0, numbers, argument, "weights cannot be negative")
+    refuse(numbers < 0, numbers, argument, "weights cannot be negative")
     if not numbers.any():
         raise ValueError(f"{argument} is zero in every row; at least one weight must be positive.")
     return numbers
@@ -42,6 +83,9 @@ def read_weights(weights: Any, n_rows: int, argument: str) -> Floats | None:
 def learn_classes(y: Any, n_rows: int) -> tuple[Array, Array]:
     """The sorted classes, and each row's position among them."""
     labels = _labels(y, n_rows, "y")
+    is_text = labels.dtype.kind == "U" or isinstance(labels[0], str)
+    if not is_text and labels.dtype.kind not in "biuf":
+        raise ValueError(f"y has labels such as {labels[0]!r}. Make them text or integers.")
     classes = np.unique(labels)
     # Two copies, lest so few labels look like a regression target to scikit-learn.
     check_classification_targets(np.tile(classes, 2))
@@ -55,22 +99,32 @@ def encode_classes(y: Any, n_rows: int, classes: Array, argument: str) -> Array:
     distinct, codes = np.unique(labels, return_inverse=True)
     known = {label: position for position, label in enumerate(classes.tolist())}
     positions = np.array([known.get(label, -1) for label in distinct.tolist()])[codes]
-    _refuse(positions < 0, labels, argument, "y has no such class")
+    refuse(positions < 0, labels, argument, "y has no such class")
     return positions.astype(np.uint16)
+
+
+def _read(vector: Array, argument: str) -> Values:
+    try:
+        return read_array(vector)
+    except UnreadableError as error:
+        raise UnreadableError(f"{argument} cannot be read: {error}.") from error
 
 
 def _labels(y: Any, n_rows: int, argument: str) -> Array:
     labels = _vector(y, n_rows, argument)
+    if labels.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported: {argument} is {labels.dtype}.")
     if labels.dtype.kind == "f":
-        _refuse(~np.isfinite(labels), labels, argument, "NaN and infinity are not allowed")
+        labels = labels.astype(np.float64) if labels.dtype.char == "g" else labels
+        refuse(~np.isfinite(labels), labels, argument, "NaN and infinity are not allowed")
     if labels.dtype.kind in "OT":
-        values = read_array(labels)
+        values = _read(labels, argument)
         distinct, codes = values.as_codes()
         is_missing = np.array([value is None for value in distinct])[codes]
-        _refuse(is_missing, labels, argument, "labels cannot be missing")
+        refuse(is_missing, labels, argument, "labels cannot be missing")
         if values.kind == "text":
-            is_text = np.array([isinstance(value, str) for value in distinct])[codes]
-            _refuse(~is_text, labels, argument, "the other labels are text")
+            is_text = np.array([isinstance(label, str) for label in labels.tolist()])
+            refuse(~is_text, labels, argument, "labels must be all text or all numbers")
             return np.array(distinct, object)[codes]
         if values.kind == "numbers":
             return np.array(labels.tolist())
@@ -104,9 +158,9 @@ def _vector(y: Any, n_rows: int, argument: str) -> Array:
     return vector
 
 
-def _refuse(is_bad: Bools, values: Array, argument: str, reason: str) -> None:
+def refuse(is_bad: Bools, values: Array, argument: str, reason: str) -> None:
     if is_bad.any():
-        row = int(is_bad.argmax())
+        row = int(np.argwhere(is_bad)[0, 0])
         raise ValueError(
             f"{argument} has {values[row : row + 1].tolist()[0]!r} in row {row}; {reason}."
         )

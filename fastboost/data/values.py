@@ -106,8 +106,11 @@ def _classify(distinct: Sequence[Any], codes: Ints, declared: bool) -> Values:
         return Values("text", codes, list(distinct), declared)
     described = [_describe(item, declared) for item in distinct]
     kinds = {kind for kind, _ in described} - {"nothing"}
-    if kinds == {"numbers", "text"}:
-        kinds = {"text"}
+    if kinds == {"numbers", "text"}:  # a reader has parsed some cells and not others
+        kinds, pairs = {"text"}, zip(distinct, described, strict=True)
+        described = [
+            ("text", as_text(item if isinstance(item, bool) else v)) for item, (_, v) in pairs
+        ]
     if len(kinds) > 1:
         raise UnreadableError(f"it mixes {' and '.join(sorted(kinds))}")
     kind = kinds.pop() if kinds else "nothing"
@@ -115,6 +118,12 @@ def _classify(distinct: Sequence[Any], codes: Ints, declared: bool) -> Values:
     return Values(
         kind, codes, [value for _, value in described], declared and kind in ("numbers", "text")
     )
+
+
+def as_text(value: Level | None) -> str | None:
+    """A number as a file would spell it."""
+    is_whole = isinstance(value, float) and value.is_integer()
+    return None if value is None else str(int(value) if is_whole else value)
 
 
 def _describe(item: Any, declared: bool) -> tuple[Kind, Level | None]:
@@ -141,6 +150,8 @@ def _describe(item: Any, declared: bool) -> tuple[Kind, Level | None]:
         return "numbers", int(item)
     if isinstance(item, Real | Decimal):
         return "numbers", float(item)
+    if type(item).__name__ == "Period":
+        return _describe(item.start_time, False)
     if declared:  # such as the intervals of pandas.cut
         return "text", str(item)
     raise _unreadable(item)

@@ -8,8 +8,11 @@ import numpy as np
 from sklearn.metrics import accuracy_score
 
 from fastboost.data.inputs import Input
+from fastboost.data.schema import learn_schema
+from fastboost.data.targets import learn_classes, read_weights
 from fastboost.estimators.base import ForestClassifier
 from fastboost.estimators.parameters import Rule, one_of
+from fastboost.estimators.reading import scale_weights
 from fastboost.model.fitted import Fitted
 from fastboost.records import Array, Floats
 from fastboost.training.adaboost import Settings, boost
@@ -35,7 +38,7 @@ class AdaBoostClassifier(ForestClassifier):
     random_state : int or RandomState, default=None
         Has no effect: exact stumps involve no chance, and ties follow a rule.
     verbose : int, default=0
-        1 prints about ten rounds, 2 every round.
+        Above 0, shows a progress bar.
 
     Attributes
     ----------
@@ -58,17 +61,20 @@ class AdaBoostClassifier(ForestClassifier):
 
     _rules: ClassVar[dict[str, Rule]] = {"criterion": one_of("gini", "error")}
     _history_names = frozenset({"epsilon", "alpha"})
-    _log_odds_per_score = 2.0
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to a frame, an array or a sparse matrix. A weight acts as a repeat count."""
-        schema, classes, sample, _ = self._read_training(X, y, sample_weight)
-        assert classes is not None
+        self._check_parameters()
+        opened = Input(X)
+        classes, labels = learn_classes(y, opened.n_rows)
+        weights = scale_weights(read_weights(sample_weight, opened.n_rows, "sample_weight"))
+        schema, table = learn_schema(opened, self.categorical_features, weights.kept)
         gini = self.criterion == "gini"
         settings = Settings(self.n_estimators, float(self.learning_rate), gini, self._n_threads)
-        progress = Progress(self.verbose, self.n_estimators)
-        forest, history = boost(sample, len(classes), settings, progress)
-        self._model = Fitted(schema, forest, classes, history, {})
+        with Progress(self.verbose, self.n_estimators) as progress:
+            forest, history = boost(weights.sample(table, labels), len(classes), settings, progress)
+        link = "half_logit" if len(classes) == 2 else "softmax"
+        self._model = Fitted(schema, forest, link, classes, history, {})
         return self
 
     @property

@@ -2,31 +2,22 @@
 
 import os
 from collections.abc import Iterator
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Self
 
 import numpy as np
-from scipy.special import expit, softmax
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import NotFittedError
 
 from fastboost.data.inputs import Input
-from fastboost.data.sample import Sample
-from fastboost.data.schema import Schema, learn_schema
 from fastboost.data.table import Table
-from fastboost.data.targets import learn_classes, read_numbers, read_weights
-from fastboost.estimators.parameters import COMMON, Rule
+from fastboost.data.targets import read_offsets
+from fastboost.estimators.parameters import COMMON, Rule, to_json
 from fastboost.jit import thread_count
 from fastboost.model.file import write_state
 from fastboost.model.fitted import Fitted
+from fastboost.model.links import LINKS
 from fastboost.model.state import FORMAT, check_format, from_state, to_state
 from fastboost.records import Array, Bools, Floats, Ints
-
-
-class Training(NamedTuple):
-    schema: Schema
-    classes: Array | None
-    sample: Sample
-    weight_unit: float  # what a weight of 1 in the sample stands for
 
 
 class ForestEstimator(BaseEstimator):
@@ -35,6 +26,7 @@ class ForestEstimator(BaseEstimator):
     _rules: ClassVar[dict[str, Rule]]
     _history_names: ClassVar[frozenset[str]]
     _model: Fitted
+    _known: tuple[Any, Floats] | None = None  # a table and its scores, in the copy for a scorer
     categorical_features: Any
     n_jobs: int | None
 
@@ -83,12 +75,19 @@ class ForestEstimator(BaseEstimator):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model to one file, which `fastboost.load` reads. It holds no code."""
-        fitted, kind = self._fitted, type(self)
-        if kind.__module__ != "fastboost":
-            raise ValueError(f"A model file cannot hold the subclass {kind.__name__}. Pickle it.")
-        parameters = {name: _plain(value) for name, value in self.get_params().items()}
-        header = {"format": FORMAT, "estimator": kind.__name__, "parameters": parameters}
-        write_state(header | to_state(fitted), path)
+        if type(self).__module__ != "fastboost":
+            name = type(self).__name__
+            raise ValueError(f"A model file cannot hold the subclass {name}. Pickle it.")
+        self._write(self._fitted, path)
+
+    def _write(self, fitted: Fitted, path: str | os.PathLike[str]) -> None:
+        header = {"format": FORMAT, "estimator": type(self).__name__}
+        write_state(header | {"parameters": to_json(self.get_params())} | to_state(fitted), path)
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        twin.__dict__ = dict(vars(self))
+        return twin
 
     def __getstate__(self) -> dict[str, Any]:
         attributes = {name: value for name, value in vars(self).items() if name != "_model"}
@@ -99,10 +98,11 @@ class ForestEstimator(BaseEstimator):
         check_format(state.get("format"))
         if "model" in state:
             fitted = from_state(state)
-            is_classifier = isinstance(self, ClassifierMixin)
-            if (
-                fitted.classes is not None
-            ) != is_classifier or self._history_names - fitted.history.keys():
+            has_classes, lacking = (
+                fitted.classes is not None,
+                self._history_names - fitted.history.keys(),
+            )
+            if lacking or has_classes != isinstance(self, ClassifierMixin):
                 raise ValueError(f"The model is damaged: it is not a {type(self).__name__}.")
             self._model = fitted
         # A parameter that is newer than the model takes its default.
@@ -119,91 +119,67 @@ class ForestEstimator(BaseEstimator):
         for name, rule in (COMMON | self._rules).items():
             rule.check(name, getattr(self, name))
 
-    def _read_training(self, X: Any, y: Any, sample_weight: Any) -> Training:
-        self._check_parameters()
-        opened, classes = Input(X), None
-        if isinstance(self, ClassifierMixin):
-            classes, targets = learn_classes(y, opened.n_rows)
-        else:
-            targets = read_numbers(y, opened.n_rows, "y")
-        weights, unit, rows = scale_weights(
-            read_weights(sample_weight, opened.n_rows, "sample_weight")
-        )
-        schema, table = learn_schema(opened, self.categorical_features, rows)
-        sample = Sample(table, targets, weights)
-        return Training(schema, classes, sample if rows is None else sample.take(rows), unit)
-
     def _table(self, X: Any) -> Table:
         return self._fitted.schema.encode(Input(X), type(self).__name__)
 
-    def _scores(self, X: Any) -> Floats:
-        return self._fitted.forest.scores(self._table(X), self._n_threads)
+    def _scores(self, X: Any, offset: Any = None) -> Floats:
+        if self._known is not None and X is self._known[0]:
+            return self._known[1].copy()
+        table, forest = self._table(X), self._fitted.forest
+        offsets = read_offsets(offset, table.n_rows, len(forest.base), "offset")
+        return forest.scores(table, self._n_threads, offsets)
 
-    def _staged_scores(self, X: Any) -> Iterator[Floats]:
-        return self._fitted.forest.staged_scores(self._table(X), self._n_threads)
+    def _staged_scores(self, X: Any, offset: Any = None) -> Iterator[Floats]:
+        table, forest = self._table(X), self._fitted.forest
+        offsets = read_offsets(offset, table.n_rows, len(forest.base), "offset")
+        return forest.staged_scores(table, self._n_threads, offsets)
+
+    def _linked(self, scores: Floats) -> Floats:
+        return LINKS[self._fitted.link].apply(scores)
 
 
 class ForestClassifier(ClassifierMixin, ForestEstimator):
-    _log_odds_per_score: ClassVar[float] = 1.0  # with two classes
+    """In each method, `offset` is added to the raw scores."""
 
     @property
     def classes_(self) -> Array:
         classes = self._fitted.classes
         assert classes is not None
-        return classes
+        return classes.copy()
 
     @property
     def n_classes_(self) -> int:
         return len(self.classes_)
 
-    def decision_function(self, X: Any) -> Floats:
+    def decision_function(self, X: Any, *, offset: Any = None) -> Floats:
         """Raw scores: (rows,) for two classes, positive for the second; else (rows, classes)."""
-        return _squeezed(self._scores(X))
+        return squeezed(self._scores(X, offset))
 
-    def predict_proba(self, X: Any) -> Floats:
+    def predict_proba(self, X: Any, *, offset: Any = None) -> Floats:
         """Probabilities, as (rows, classes) in the order of `classes_`."""
-        return self._probabilities(self._scores(X))
+        return self._linked(self._scores(X, offset))
 
-    def predict(self, X: Any) -> Array:
-        """The most probable class of each row."""
-        return self._labels(self.predict_proba(X))
+    def predict(self, X: Any, *, offset: Any = None) -> Array:
+        """The most probable class of each row; with several labels, a 0 or 1 for each."""
+        return self._labels(self.predict_proba(X, offset=offset))
 
-    def staged_decision_function(self, X: Any) -> Iterator[Floats]:
+    def staged_decision_function(self, X: Any, *, offset: Any = None) -> Iterator[Floats]:
         """`decision_function` after each round."""
-        return (_squeezed(scores) for scores in self._staged_scores(X))
+        return (squeezed(scores) for scores in self._staged_scores(X, offset))
 
-    def staged_predict_proba(self, X: Any) -> Iterator[Floats]:
+    def staged_predict_proba(self, X: Any, *, offset: Any = None) -> Iterator[Floats]:
         """`predict_proba` after each round."""
-        return (self._probabilities(scores) for scores in self._staged_scores(X))
+        return (self._linked(scores) for scores in self._staged_scores(X, offset))
 
-    def staged_predict(self, X: Any) -> Iterator[Array]:
+    def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[Array]:
         """`predict` after each round."""
-        return (self._labels(stage) for stage in self.staged_predict_proba(X))
-
-    def _probabilities(self, scores: Floats) -> Floats:
-        if self.n_classes_ == 2:
-            return expit(scores * (-self._log_odds_per_score, self._log_odds_per_score))
-        return softmax(scores, axis=1)
+        return (self._labels(stage) for stage in self.staged_predict_proba(X, offset=offset))
 
     def _labels(self, probabilities: Floats) -> Array:
+        if self._fitted.link == "labels":
+            return (probabilities > 0.5).astype(np.int64)
         return self.classes_[probabilities.argmax(axis=1)]
 
 
-def scale_weights(weights: Floats | None) -> tuple[Floats | None, float, Ints | None]:
-    """Return weights near 1, the power of two that they were divided by, and the rows to keep."""
-    if weights is None:
-        return None, 1.0, None
-    exponent = int(np.frexp(weights.max())[1]) - 1
-    weights = np.ldexp(weights, -exponent)
-    return weights, 2.0**exponent, None if weights.all() else np.flatnonzero(weights)
-
-
-def _squeezed(scores: Floats) -> Floats:
+def squeezed(scores: Floats) -> Floats:
     return scores[:, 0] if scores.shape[1] == 1 else scores
-
-
-def _plain(value: Any) -> Any:
-    """A parameter as JSON. A generator's state is not a setting, and is not kept."""
-    if isinstance(value, np.random.RandomState):
-        return None
-    return np.array(sorted(value) if isinstance(value, set) else value).tolist()

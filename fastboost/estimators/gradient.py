@@ -1,166 +1,144 @@
-"""Gradient-boosted trees on histograms."""
+"""The fit that the gradient boosting estimators share."""
 
-from collections.abc import Iterator
+import os
+import time
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
-from sklearn.base import RegressorMixin
 from sklearn.utils import check_random_state
 
 from fastboost.data.inputs import Input
 from fastboost.data.sample import Sample
-from fastboost.data.table import stored_like
-from fastboost.data.targets import encode_classes, read_numbers, read_weights
-from fastboost.estimators import parameters as p
-from fastboost.estimators.base import ForestClassifier, ForestEstimator, Training, scale_weights
-from fastboost.losses import BinaryLogLoss, Loss, MulticlassLogLoss, SquaredError
+from fastboost.data.schema import learn_schema
+from fastboost.data.targets import read_groups, read_offsets, read_weights
+from fastboost.estimators.constraints import read_constraints
+from fastboost.estimators.gradient_parameters import GradientParameters
+from fastboost.estimators.parameters import to_json
+from fastboost.estimators.reading import Training, scale_weights
+from fastboost.estimators.scoring import make_scorer
+from fastboost.estimators.watching import CallbackSupportMixin, watching, with_callbacks
+from fastboost.losses import LOSSES, Loss, Task
+from fastboost.losses.custom import Custom
+from fastboost.model.file import read_state
 from fastboost.model.fitted import Fitted
-from fastboost.records import MAX_BINS, MAX_LEAVES, Array, Floats, TreeLimits
-from fastboost.training.gradient import Settings, boost
-from fastboost.training.progress import Progress
-from fastboost.training.stopping import Stopping, split_off
+from fastboost.model.state import from_state
+from fastboost.records import Array, Floats
+from fastboost.training import stopping
+from fastboost.training.gradient import Booster, Curves, Settings, boost
 
-_MIN_LEVEL_ROWS = 10
-_LEAST_ROW_HESSIAN = 5e-5  # leaves of rows surer than this only make the model overconfident
+# A resumed fit may differ in these and still be the same fit.
+_INCIDENTAL = "n_estimators", "n_jobs", "verbose", "warm_start", "max_time", "checkpoint_interval"
 
-_PARAMETERS = """
-    n_estimators : int, default=100
-        Rounds. Each grows one tree, or one for each class if there are more than two.
-    learning_rate : float, default=0.1
-        Scales each leaf's Newton step.
-    max_leaf_nodes : int or None, default=31
-        Leaves are split best first, up to this many. None means the limit, 65,536.
-    max_depth : int or None, default=None
-    min_samples_leaf : int, default=20
-        It counts rows, whatever their weight.
-    l2_regularization : float, default=0.0
-        Added to each leaf's sum of hessians.
-    max_features : float, default=1.0
-        The share of the features that each node chooses from.
-    subsample : float, default=1.0
-        The chance that a row takes part in a round.
-    max_bins : int, default=255
-        For each numeric feature; missing values have a bin of their own.
-    categorical_features : "from_dtype", None, or list of names, indices or booleans
-        Numeric columns to treat as unordered levels. Text always is.
-    init : None or "zero", default=None
-        Start from the best constant, or from 0.
-    early_stopping : "auto" or bool, default="auto"
-        Stop when the validation loss stalls, and keep the best round. "auto" does so only if
-        `fit` is given `X_val`.
-    validation_fraction : float, int or None, default=0.1
-        The share or number of rows to set aside when stopping early without `X_val`. None
-        watches the training loss.
-    n_iter_no_change : int, default=10
-    tol : "auto" or float, default="auto"
-        The least fall in loss that counts. "auto" is 1e-7, times the initial loss if below 1.
-    n_jobs : int, default=None
-        Threads; by default, every core that the process may use. It never changes the model.
-    random_state : int or RandomState, default=None
-        Seeds row sampling, feature sampling and the validation split.
-    verbose : int, default=0
-        1 prints about ten rounds, 2 every round.
 
-    Attributes
-    ----------
-    n_iter_ : int
-        The rounds in the model.
-    train_score_, validation_score_ : ndarray
-        The negative mean loss before the first round and after each. The second is empty
-        without validation rows.
-    history_ : dict of ndarray
-        `train_loss`, and `validation_loss` if there is one, for each round.
-    """
+class Given(NamedTuple):
+    """The user's arguments for one set of rows."""
+
+    X: Any
+    y: Any
+    sample_weight: Any
+    offset: Any
+    groups: Any
+    suffix: str  # of their names
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class GradientBoosting(ForestEstimator):
-    loss: str
-    n_estimators: int = 100
-    learning_rate: float = 0.1
-    max_leaf_nodes: int | None = 31
-    max_depth: int | None = None
-    min_samples_leaf: int = 20
-    l2_regularization: float = 0.0
-    max_features: float = 1.0
-    subsample: float = 1.0
-    max_bins: int = 255
-    categorical_features: Any = "from_dtype"
-    init: str | None = None
-    early_stopping: bool | str = "auto"
-    validation_fraction: float | None = 0.1
-    n_iter_no_change: int = 10
-    tol: float | str = "auto"
-    n_jobs: int | None = None
-    random_state: int | np.random.RandomState | None = None
-    verbose: int = 0
+class GradientBoosting(CallbackSupportMixin, GradientParameters):
+    _kind: ClassVar[str]  # which of LOSSES
+    _default_loss: ClassVar[str]
 
-    _history_names = frozenset({"train_loss"})
-    _rules: ClassVar[dict[str, p.Rule]] = {
-        "max_leaf_nodes": p.integer(2, MAX_LEAVES) | p.NONE,
-        "max_depth": p.integer(1) | p.NONE,
-        "min_samples_leaf": p.integer(1),
-        "l2_regularization": p.NON_NEGATIVE,
-        "max_features": p.FLOAT_SHARE,
-        "subsample": p.SHARE,
-        "max_bins": p.integer(2, MAX_BINS),
-        "init": p.one_of(None, "zero"),
-        "early_stopping": p.BOOLEAN | p.one_of("auto"),
-        "validation_fraction": p.PART | p.integer(1) | p.NONE,
-        "n_iter_no_change": p.integer(1),
-        "tol": p.NON_NEGATIVE | p.one_of("auto"),
-    }
-
+    @with_callbacks
     def fit(
         self,
         X: Any,
         y: Any,
         sample_weight: Any = None,
         *,
+        offset: Any = None,
+        groups: Any = None,
         X_val: Any = None,
         y_val: Any = None,
         sample_weight_val: Any = None,
+        offset_val: Any = None,
+        groups_val: Any = None,
+        callback: Callable[[int, dict[str, float]], Any] | None = None,
+        checkpoint: str | os.PathLike[str] | None = None,
     ) -> Self:
-        """Fit to a frame, an array or a sparse matrix. A weight acts as a repeat count.
+        """Fit to a frame, an array or a sparse matrix.
 
-        `X_val` and `y_val` are scored after each round, and early stopping watches them.
+        Parameters
+        ----------
+        sample_weight : array-like, optional
+            Acts as a repeat count.
+        offset : array-like, optional
+            Added to the raw scores, such as the log of an exposure.
+        groups : array-like, optional
+            Ids whose rows the validation split keeps together. For a ranker, the queries.
+        X_val, y_val, sample_weight_val, offset_val, groups_val : optional
+            Rows that are scored after each round, and that early stopping watches.
+        callback : callable, optional
+            Gets the round's number and a dict of its figures. A true result ends the fit.
+        checkpoint : path, optional
+            Where to keep the fit as it goes. If the file exists, the fit resumes from it.
         """
-        training = self._read_training(X, y, sample_weight)
-        seed = int(check_random_state(self.random_state).randint(2**31 - 1))
-        stops = X_val is not None if self.early_stopping == "auto" else self.early_stopping
-        samples = [training.sample]
-        if X_val is not None:
-            samples.append(self._read_validation(training, X_val, y_val, sample_weight_val))
-        elif y_val is not None or sample_weight_val is not None:
-            raise ValueError("y_val or sample_weight_val was given without X_val.")
-        elif stops and self.validation_fraction is not None:
-            samples = self._split_off(training, self.validation_fraction, seed)
+        started = time.monotonic()
+        self._check_parameters()
+        given = Given(X, y, sample_weight, offset, groups, "")
+        given_val = Given(X_val, y_val, sample_weight_val, offset_val, groups_val, "_val")
+        resumed = self._read_checkpoint(checkpoint)
+        earlier = resumed or (
+            self._model if self.warm_start and self.__sklearn_is_fitted__() else None
+        )
+        training, loss, class_factors = self._read_training(given, earlier)
 
-        loss = self._make_loss(training.classes)
-        tol = None if self.tol == "auto" else float(self.tol)
-        settings = Settings(
-            n_rounds=self.n_estimators,
-            limits=self._limits(samples[0], training.weight_unit, loss),
-            max_bins=int(self.max_bins),
-            subsample=float(self.subsample),
-            start_at_zero=self.init == "zero",
-            stopping=Stopping(self.n_iter_no_change, tol) if stops else None,
-            seed=seed,
-            n_threads=self._n_threads,
+        stops = X_val is not None if self.early_stopping == "auto" else self.early_stopping
+        splits = bool(stops) and X_val is None and self.validation_fraction is not None
+        seed = earlier.seed if earlier else self._draw_seed(splits)
+        samples = self._split_off(training, seed) if splits else [training.sample]
+        if X_val is not None or any(part is not None for part in given_val[1:-1]):
+            samples.append(self._read_validation(given_val, training, loss, class_factors))
+        samples = [self._arranged(sample) for sample in samples]
+        booster = Booster(
+            samples,
+            loss,
+            self._settings(training, samples[0], loss, seed),
+            earlier and earlier.forest,
         )
-        forest, losses = boost(samples, loss, settings, Progress(self.verbose, self.n_estimators))
-        curves = dict(
-            zip(["train_loss", "validation_loss"][: len(samples)], losses.T, strict=False)
+
+        def snapshot(n_rounds: int | None = None) -> Fitted:
+            forest, curves = booster.forest(), booster.curves.items()
+            forest = forest if n_rounds is None else forest.first_rounds(n_rounds)
+            history = {name: np.array(values[1 : forest.n_rounds + 1]) for name, values in curves}
+            initial = {name: float(values[0]) for name, values in curves}
+            return Fitted(
+                training.schema, forest, loss.link, training.classes, history, initial, seed
+            )
+
+        scored = given if X_val is None else given_val
+        score = make_scorer(self, loss, samples[-1], scored[:2], snapshot)
+        rule = stopping.Stopping(
+            self.n_iter_no_change, None if self.tol == "auto" else float(self.tol)
         )
-        history = {name: curve[1:].copy() for name, curve in curves.items()}
-        initial = {name: float(curve[0]) for name, curve in curves.items()}
-        self._model = Fitted(training.schema, forest, training.classes, history, initial)
+        arguments = {
+            "X": X,
+            "y": y,
+            "callback": callback,
+            "checkpoint": checkpoint,
+            "started": started,
+        }
+        with watching(self, booster, snapshot, **arguments) as watcher:
+            n_kept = boost(
+                booster, _curves(earlier), bool(resumed), score, rule if stops else None, watcher
+            )
+            if checkpoint is not None:
+                self._write(snapshot(), checkpoint)
+        self._model = snapshot(n_kept)
         return self
 
     @property
     def n_iter_(self) -> int:
-        return self._fitted.forest.n_trees // self.n_trees_per_iteration_
+        return self._fitted.forest.n_rounds
 
     @property
     def n_trees_per_iteration_(self) -> int:
@@ -168,98 +146,169 @@ class GradientBoosting(ForestEstimator):
 
     @property
     def train_score_(self) -> Floats:
-        return self._score_curve("train_loss")
+        return -np.array(_curves(self._fitted)["train_loss"])
 
     @property
     def validation_score_(self) -> Floats:
-        return self._score_curve("validation_loss")
+        curves = _curves(self._fitted)
+        if "score" in curves and "validation_loss" in curves:
+            return np.array(curves["score"])
+        return -np.array(curves.get("validation_loss", []))
 
-    def _score_curve(self, name: str) -> Floats:
-        history, initial = self._fitted.history, self._fitted.initial
-        return -np.append(initial[name], history[name]) if name in history else np.empty(0)
+    def _read_targets(
+        self, y: Any, n_rows: int, argument: str, classes: Array | None
+    ) -> tuple[Array | None, Array]:
+        """The classes, learned unless they are given, and the targets."""
+        raise NotImplementedError
 
-    def _make_loss(self, classes: Array | None) -> Loss:
-        if classes is None:
-            return SquaredError()
-        return BinaryLogLoss() if len(classes) == 2 else MulticlassLogLoss(len(classes))
+    def _class_factors(
+        self, classes: Array | None, targets: Array, weights: Floats | None
+    ) -> Floats | None:
+        return None
 
-    def _limits(self, train: Sample, weight_unit: float, loss: Loss) -> TreeLimits:
-        n_rows = train.table.n_rows
-        mean_weight = train.total_weight / n_rows
-        min_rows = int(min(self.min_samples_leaf, n_rows))
-        min_level_rows = min(min_rows, _MIN_LEVEL_ROWS)
-        max_depth = int(min(self.max_depth or MAX_LEAVES, MAX_LEAVES))
-        most_leaves = self.max_leaf_nodes or MAX_LEAVES, 2 ** min(max_depth, 32), n_rows // min_rows
-        return TreeLimits(
-            max_leaves=int(min(most_leaves)),
-            max_depth=max_depth,
-            min_rows=min_rows,
-            min_level_rows=min_level_rows,
-            min_hessian=(min_rows - 1) * _LEAST_ROW_HESSIAN * mean_weight,
-            level_l2=(min_level_rows - 1) * mean_weight,
-            feature_share=float(self.max_features),
-            l2=float(self.l2_regularization) / weight_unit,
-            max_step=loss.max_step,
-            learning_rate=float(self.learning_rate),
-        )
+    def _arranged(self, sample: Sample) -> Sample:
+        return sample
 
-    def _read_validation(self, training: Training, X: Any, y: Any, sample_weight: Any) -> Sample:
-        opened = Input(X, "X_val")
-        if training.classes is None:
-            targets = read_numbers(y, opened.n_rows, "y_val")
-        else:
-            targets = encode_classes(y, opened.n_rows, training.classes, "y_val")
-        weights, _, rows = scale_weights(
-            read_weights(sample_weight, opened.n_rows, "sample_weight_val")
-        )
-        table = training.schema.encode(opened, type(self).__name__)
-        sample = Sample(stored_like(table, training.sample.table), targets, weights)
-        return sample if rows is None else sample.take(rows)
-
-    def _split_off(self, training: Training, size: float, seed: int) -> list[Sample]:
-        sample = training.sample
-        n_rows = sample.table.n_rows
-        strata = np.zeros(n_rows, np.uint8) if training.classes is None else sample.targets
-        train, validation = split_off(strata, size if size >= 1 else np.ceil(size * n_rows), seed)
-        if size >= n_rows or len(validation) == 0:
+    def _make_loss(self, classes: Array | None, targets: Array) -> Loss:
+        n_classes = 0 if classes is None else len(classes) if targets.ndim == 1 else 2
+        task = Task(1 if targets.ndim == 1 else targets.shape[1], n_classes, dict(vars(self)))
+        by_name = LOSSES[self._kind]
+        if callable(self.loss):
+            return Custom(self.loss, by_name[self._default_loss](task))
+        if not isinstance(self.loss, str) or self.loss not in by_name:
             raise ValueError(
-                f"validation_fraction={size} cannot be split off from n_samples={n_rows}. Pass "
-                "X_val, or set early_stopping=False."
+                f"loss must be a callable or one of {sorted(by_name)}; got {self.loss!r}."
             )
-        return [sample.take(train), sample.take(validation)]
+        return by_name[self.loss](task)
+
+    def _read_training(
+        self, given: Given, earlier: Fitted | None
+    ) -> tuple[Training, Loss, Floats | None]:
+        opened = Input(given.X)
+        classes, targets = self._read_targets(
+            given.y, opened.n_rows, "y", earlier and earlier.classes
+        )
+        loss = self._make_loss(classes, targets)
+        loss.check_targets(targets, "y")
+        raw_weights = read_weights(given.sample_weight, opened.n_rows, "sample_weight")
+        factors = self._class_factors(classes, targets, raw_weights)
+        weights = scale_weights(_times(raw_weights, factors, targets))
+        if earlier:
+            self._check_continuation(earlier, loss)
+            schema, table = earlier.schema, earlier.schema.encode(opened, type(self).__name__)
+        else:
+            schema, table = learn_schema(opened, self.categorical_features, weights.kept)
+        sample = weights.sample(table, targets, **_extra_columns(given, opened.n_rows, loss))
+        return Training(schema, classes, sample, weights.unit), loss, factors
+
+    def _read_validation(
+        self, given: Given, training: Training, loss: Loss, factors: Floats | None
+    ) -> Sample:
+        if given.X is None:
+            raise ValueError("An argument for validation rows was given without X_val.")
+        if (given.offset is None) != (training.sample.offsets is None):
+            raise ValueError("Give offset and offset_val together, or neither.")
+        opened = Input(given.X, "X_val")
+        targets = self._read_targets(given.y, opened.n_rows, "y_val", training.classes)[1]
+        if targets.shape[1:] != training.sample.targets.shape[1:]:
+            raise ValueError(f"y_val has shape {targets.shape}, with other columns than y.")
+        loss.check_targets(targets, "y_val")
+        raw_weights = read_weights(given.sample_weight, opened.n_rows, "sample_weight_val")
+        table = training.schema.encode(opened, type(self).__name__)
+        weights = scale_weights(_times(raw_weights, factors, targets))
+        return weights.sample(table, targets, **_extra_columns(given, opened.n_rows, loss))
+
+    def _split_off(self, training: Training, seed: int) -> list[Sample]:
+        sample, part = training.sample, self.validation_fraction or 0
+        n_rows, latest = sample.table.n_rows, self.validation_split == "latest"
+        size = int(part if part >= 1 else np.ceil(part * n_rows))
+        if sample.groups is not None:
+            held_out = stopping.by_group(sample.groups, size, seed, latest)
+        elif latest:
+            held_out = np.arange(n_rows) >= n_rows - size
+        else:
+            by_class = training.classes is not None and sample.targets.ndim == 1
+            held_out = stopping.at_random(
+                sample.targets if by_class else np.zeros(n_rows, np.uint8), size, seed
+            )
+        if size >= n_rows or not held_out.any():
+            raise ValueError(
+                f"validation_fraction={part} cannot be split off from n_samples={n_rows} and "
+                "their groups. Pass X_val, or set early_stopping=False."
+            )
+        return [sample.take(np.flatnonzero(rows)) for rows in (~held_out, held_out)]
+
+    def _draw_seed(self, splits: bool) -> int:
+        """Leave NumPy's global generator alone unless chance plays a part."""
+        if self.random_state is None and not (splits or min(self.subsample, self.max_features) < 1):
+            return 0
+        return int(check_random_state(self.random_state).randint(2**31 - 1))
+
+    def _settings(self, training: Training, train: Sample, loss: Loss, seed: int) -> Settings:
+        constraints = read_constraints(self.monotonic_cst, self.interaction_cst, training.schema)
+        if constraints.directions is not None and loss.link == "softmax":
+            raise ValueError(
+                "monotonic_cst cannot order the probabilities of more than two classes."
+            )
+        return Settings(
+            n_rounds=int(self.n_estimators),
+            limits=self._limits(train, training.weight_unit, loss),
+            constraints=constraints,
+            max_bins=int(self.max_bins),
+            subsample=float(self.subsample),
+            start_at_zero=self.init == "zero",
+            seed=seed,
+            n_threads=self._n_threads,
+        )
+
+    def _check_continuation(self, earlier: Fitted, loss: Loss) -> None:
+        if (loss.link, loss.n_outputs) != (earlier.link, len(earlier.forest.base)):
+            raise ValueError(
+                "The fit so far has another loss or other targets, so it cannot go on."
+            )
+        if earlier.forest.n_rounds > self.n_estimators:
+            raise ValueError(
+                f"n_estimators={self.n_estimators} is less than the {earlier.forest.n_rounds} "
+                "rounds of the fit so far."
+            )
+
+    def _read_checkpoint(self, path: str | os.PathLike[str] | None) -> Fitted | None:
+        if path is None:
+            return None
+        if not os.path.exists(path):
+            if not os.access(os.path.dirname(os.path.abspath(path)), os.W_OK):
+                raise ValueError(f"checkpoint {os.fspath(path)!r} is not in a writable folder.")
+            return None
+        state = read_state(path)
+        for name, value in to_json(self.get_params()).items():
+            if (
+                name not in _INCIDENTAL
+                and dict(state.get("parameters", {})).get(name, ...) != value
+            ):
+                raise ValueError(
+                    f"The checkpoint comes from a fit with another {name}. Delete or rename it."
+                )
+        return from_state(state)
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
-class GradientBoostingClassifier(ForestClassifier, GradientBoosting):
-    __doc__ = f"""Gradient-boosted trees for two or more classes.
-
-    Parameters
-    ----------
-    loss : {{"log_loss"}}, default="log_loss"{_PARAMETERS}"""
-
-    loss: str = "log_loss"
-
-    _rules: ClassVar[dict[str, p.Rule]] = GradientBoosting._rules | {"loss": p.one_of("log_loss")}
-
-
-@dataclass(kw_only=True, eq=False, repr=False)
-class GradientBoostingRegressor(RegressorMixin, GradientBoosting):
-    __doc__ = f"""Gradient-boosted trees for a numeric target.
-
-    Parameters
-    ----------
-    loss : {{"squared_error"}}, default="squared_error"{_PARAMETERS}"""
-
-    loss: str = "squared_error"
-
-    _rules: ClassVar[dict[str, p.Rule]] = GradientBoosting._rules | {
-        "loss": p.one_of("squared_error")
+def _curves(fitted: Fitted | None) -> Curves:
+    if fitted is None:
+        return {}
+    return {
+        name: [fitted.initial.get(name, np.nan), *values.tolist()]
+        for name, values in fitted.history.items()
     }
 
-    def predict(self, X: Any) -> Floats:
-        """The predicted target of each row."""
-        return self._scores(X)[:, 0]
 
-    def staged_predict(self, X: Any) -> Iterator[Floats]:
-        """`predict` after each round."""
-        return (scores[:, 0] for scores in self._staged_scores(X))
+def _times(weights: Floats | None, class_factors: Floats | None, labels: Array) -> Floats | None:
+    if class_factors is None:
+        return weights
+    product = class_factors[labels] * (1 if weights is None else weights)
+    return read_weights(product, len(labels), "sample_weight times class_weight")
+
+
+def _extra_columns(given: Given, n_rows: int, loss: Loss) -> dict[str, Any]:
+    return {
+        "offsets": read_offsets(given.offset, n_rows, loss.n_outputs, f"offset{given.suffix}"),
+        "groups": read_groups(given.groups, n_rows, f"groups{given.suffix}"),
+    }

@@ -4,10 +4,18 @@ import os
 from typing import Any
 
 from fastboost.estimators.adaboost import AdaBoostClassifier
-from fastboost.estimators.gradient import GradientBoostingClassifier, GradientBoostingRegressor
+from fastboost.estimators.classifier import GradientBoostingClassifier
+from fastboost.estimators.parameters import from_json
+from fastboost.estimators.ranker import GradientBoostingRanker
+from fastboost.estimators.regressor import GradientBoostingRegressor
 from fastboost.model.file import read_state
 
-_ESTIMATORS = AdaBoostClassifier, GradientBoostingClassifier, GradientBoostingRegressor
+ESTIMATORS = (
+    AdaBoostClassifier,
+    GradientBoostingClassifier,
+    GradientBoostingRanker,
+    GradientBoostingRegressor,
+)
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -17,10 +25,10 @@ def load(path: str | os.PathLike[str]) -> Any:
     """
     state = read_state(path)
     try:
-        (kind,) = (kind for kind in _ESTIMATORS if kind.__name__ == state["estimator"])
-        estimator = kind(**state["parameters"])
+        (kind,) = (kind for kind in ESTIMATORS if kind.__name__ == state["estimator"])
+        estimator = kind(**from_json(state["parameters"]))
         model = {key: state[key] for key in ("format", "model", "arrays")}
-    except (KeyError, TypeError, ValueError) as error:
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise ValueError(
             f"{os.fspath(path)!r} is damaged, or needs a later fastboost: {error!r}."
         ) from error

@@ -1,7 +1,7 @@
 """Rules for parameters, each of which can say what it wants."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
@@ -48,6 +48,12 @@ FLOAT_SHARE = Rule(
     "a float above 0 and at most 1.0", lambda v: SHARE.holds(v) and not _is(v, Integral)
 )
 PART = Rule("a share between 0 and 1", lambda v: _is(v, Real) and 0 < v < 1)
+POSITIVE = Rule("a number above 0", lambda v: _is(v, Real) and v > 0)
+CALLABLE = Rule("a callable", callable)
+QUANTILES = Rule(
+    "a rising list of such shares",
+    lambda v: np.ndim(v) == 1 and len(v) > 0 and all(map(PART.holds, v)) and (np.diff(v) > 0).all(),
+)
 
 COMMON = {
     "n_estimators": integer(1),
@@ -58,3 +64,26 @@ COMMON = {
     | NONE,
     "verbose": integer(0) | BOOLEAN,
 }
+
+
+def to_json(parameters: dict[str, Any]) -> dict[str, Any]:
+    return {name: _plain(value) for name, value in parameters.items()}
+
+
+def from_json(parameters: dict[str, Any]) -> dict[str, Any]:
+    return {name: dict(v["items"]) if isinstance(v, dict) else v for name, v in parameters.items()}
+
+
+def _plain(value: Any) -> Any:
+    """A file holds no code and no generator's state. A dict's keys need not be text."""
+    if isinstance(value, np.random.RandomState):
+        return None
+    if callable(value):
+        return "custom"
+    if isinstance(value, Mapping):
+        return {"items": _plain(value.items())}
+    if isinstance(value, Iterable) and not isinstance(value, str):
+        return [
+            _plain(item) for item in (sorted(value, key=str) if isinstance(value, set) else value)
+        ]
+    return value.item() if isinstance(value, np.generic) else value

@@ -1,6 +1,6 @@
 """The one compile and thread policy. Nothing else imports Numba."""
 
-from fastboost.jit.compiler import compiled_methods, inner, kernel, shared
+from fastboost.jit.compiler import compiled_methods, inner, kernel, shared, takes_two_numbers
 from fastboost.jit.memory import aligned_zeros, matrix_at
 from fastboost.jit.pinned import Pinned
 from fastboost.jit.team import Board, Team, is_dismissed, parallel
@@ -20,5 +20,6 @@ __all__ = [
     "parallel",
     "shared",
     "spans",
+    "takes_two_numbers",
     "thread_count",
 ]

@@ -13,8 +13,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar, cast
 
-from numba import njit, types
-from numba.extending import overload_method
+from numba import njit, typeof, types
+from numba.core.errors import NumbaError
+from numba.extending import is_jitted, overload_method
 
 from fastboost.jit.cache import KernelCache
 
@@ -24,11 +25,12 @@ Record = TypeVar("Record", bound=type)
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
 
-def kernel(function: Function) -> Function:
+def kernel(function: Function, cache: bool = True) -> Function:
     """Compile, on first use, a function that Python calls, and keep the result on disk."""
     compiled = njit(**_OPTIONS)(function)
     with suppress(RuntimeError):  # no folder is writable: compile in every process
-        compiled._cache = KernelCache(function)
+        if cache:
+            compiled._cache = KernelCache(function)
     return cast(Function, compiled)
 
 
@@ -40,6 +42,25 @@ def inner(function: Function) -> Function:
 def shared(function: Function) -> Function:
     """As `inner`, but called and not copied: for code that is large or seldom run."""
     return cast(Function, njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
+def compile_for(function: Any, *args: Any) -> None:
+    """Compile a kernel for these arguments without running it."""
+    function.compile(tuple(map(typeof, args)))
+
+
+def takes_two_numbers(function: Any) -> bool:
+    """Whether this is a user's Numba function, and maps two floats to a tuple of numbers."""
+    if not is_jitted(function):
+        return False
+    try:
+        signature = types.Dispatcher(function).get_call_type(
+            function.typingctx, (types.float64,) * 2, {}
+        )
+    except (NumbaError, TypeError):
+        return False
+    result = signature and signature.return_type
+    return isinstance(result, types.BaseTuple) and all(isinstance(t, types.Number) for t in result)
 
 
 def compiled_methods(record: Record) -> Record:

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastboost.jit import atomics
-from fastboost.jit.compiler import inner, kernel, shared
+from fastboost.jit.compiler import compile_for, inner, kernel, shared
 from fastboost.jit.memory import aligned_zeros
 
 Board = NDArray[np.int64]
@@ -67,6 +67,7 @@ class Team:
         if not self._runs_long:
             work(self.board, *args)
             return
+        compile_for(work, self.board, *args)  # here, where Ctrl-C can reach the compiler
         with ThreadPoolExecutor(1, "fastboost") as pool:
             try:
                 future = pool.submit(work, self.board, *args)

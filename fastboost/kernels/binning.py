@@ -1,13 +1,12 @@
-"""From values to bins, and from bins to the columns of a panel."""
+"""From values to bins."""
 
 import numpy as np
 
 from fastboost.jit import inner, kernel
 from fastboost.jit.simd import count_below
-from fastboost.kernels.reading import read_column
+from fastboost.kernels.reading import TILE_ROWS, read_column
 from fastboost.records import MISSING_BIN, Binning, Bytes, Columns, Floats, Ints, Source
 
-TILE_ROWS = 256  # they stay in cache while each of their features is read
 _NONZEROS_PER_BIN = 8
 _FEWEST_THINNED_BINS = 16
 

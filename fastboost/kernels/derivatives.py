@@ -9,14 +9,13 @@ from fastboost.jit import Board, inner, is_dismissed, kernel, parallel
 from fastboost.jit.simd import add_in_any_order
 from fastboost.records import Array, Floats, Ints
 
-BLOCK_ROWS = 512
-
 
 class Targets(NamedTuple):
-    targets: Array  # [row]
+    targets: Array  # [target, row]
     weights: Floats  # [row], or empty if all are 1
     scores: Floats  # [output, row]
     derivatives: Floats  # [output, 2 * row + (gradient, hessian)]
+    parameters: Floats  # [output, 2], as the loss defines them
 
 
 class Blocks(NamedTuple):
@@ -25,35 +24,61 @@ class Blocks(NamedTuple):
     first_row: Ints  # [block + 1]
     losses: Floats  # [block]
     sizes: Floats  # [output, (|gradient|, hessian), block]
-    scratch: Floats  # [task, 2, BLOCK_ROWS]
+    scratch: Floats  # [task, the loss's scratch rows, row of a block]
 
 
-def over_blocks(function: Callable[..., None]) -> Callable[..., None]:
+def over_blocks(function: Callable[..., None], cache: bool = True) -> Callable[..., None]:
     """Make a parallel kernel `(board, rows, blocks)` of a loss.
 
-    `function(rows, start, stop, losses, scratch)` writes the unweighted derivatives of those
-    rows to `rows.derivatives`, and their losses to the start of `losses`.
+    `function(rows, start, stop, scratch)` writes the unweighted derivatives of those
+    rows to `rows.derivatives`, and their losses to the start of `scratch[0]`.
     """
     differentiate = inner(function)
 
     def evaluate(task: int, board: Board, rows: Targets, blocks: Blocks) -> None:
         n_blocks, n_tasks = len(blocks.losses), len(blocks.scratch)
-        losses, scratch = blocks.scratch[task, 0], blocks.scratch[task, 1]
+        scratch = blocks.scratch[task]
         for block in range(n_blocks * task // n_tasks, n_blocks * (task + 1) // n_tasks):
             if is_dismissed(board):
                 return
             start, stop = blocks.first_row[block], blocks.first_row[block + 1]
-            differentiate(rows, start, stop, losses, scratch)
-            _total_block(rows, blocks, block, losses[: stop - start])
+            differentiate(rows, start, stop, scratch)
+            _total_block(rows, blocks, block, scratch[0, : stop - start])
 
     def run(board: Board, rows: Targets, blocks: Blocks) -> None:
         evaluate_all(board, len(board), board, rows, blocks)
 
     for made in evaluate, run:  # compiled code is told apart by name
         made.__module__ = function.__module__
-        made.__qualname__ = f"{function.__name__}.{made.__name__}"
+        made.__qualname__ = f"{function.__qualname__}.{made.__name__}"
     evaluate_all = parallel(evaluate)
-    return kernel(run)
+    return kernel(run, cache)
+
+
+def elementwise(
+    formula: Callable[..., tuple[float, ...]], cache: bool = True
+) -> Callable[..., None]:
+    """The same of `formula(target, score, a, b)`, which returns (loss, gradient, hessian).
+
+    Each output has its own parameters a and b, and its own target unless there is only one.
+    """
+    compute = inner(formula)
+
+    def each(rows: Targets, start: int, stop: int, scratch: Floats) -> None:
+        losses, share = scratch[0], 1 / len(rows.scores)
+        for row in range(stop - start):
+            losses[row] = 0.0
+        for k in range(len(rows.scores)):
+            targets = rows.targets[min(k, len(rows.targets) - 1), start:stop]
+            scores, derivatives = rows.scores[k, start:], rows.derivatives[k, 2 * start :]
+            a, b = rows.parameters[k, 0], rows.parameters[k, 1]
+            for row in range(len(targets)):
+                loss, gradient, hessian = compute(float(targets[row]), scores[row], a, b)
+                derivatives[2 * row], derivatives[2 * row + 1] = gradient, hessian
+                losses[row] += loss * share
+
+    each.__module__, each.__qualname__ = formula.__module__, formula.__qualname__ + ".each"
+    return over_blocks(each, cache)
 
 
 @inner

@@ -17,9 +17,9 @@ _ATANH_SERIES = tuple(2 / (2 * n + 1) for n in reversed(range(9)))
 
 
 @inner
-def exp_negative(x: float) -> float:
-    """exp(x) for x <= 0, to 14 digits; never below exp(-700)."""
-    x = max(x, -700.0)
+def exp(x: float) -> float:
+    """exp(x) to 14 digits, with x held between -700 and 300."""
+    x = min(max(x, -700.0), 300.0)
     rounded = multiply_add(x, 1 / _LN2, ROUNDER)
     remainder = multiply_add(rounded - ROUNDER, -_LN2, x)
     power_of_two = float_of_bits((float_bits(rounded) + 1023) << 52)

@@ -10,6 +10,7 @@ from fastboost.kernels import heap
 from fastboost.kernels.splits import (
     NO_RANK,
     Objective,
+    Parent,
     Sums,
     as_floats,
     rank_of,
@@ -26,10 +27,10 @@ def bin_sums(gradients: Ints, packed: Ints, b: int) -> Sums:
 
 @inner
 def best_levels(
-    gradients: Ints, packed: Ints, objective: Objective, work: Ints
+    gradients: Ints, packed: Ints, parent: Parent, objective: Objective, work: Ints
 ) -> tuple[int, Ints, Sums]:
     """Return the best split's rank, its left side's heap entries and their sums."""
-    total = gradients[-1], packed[-1]
+    total = parent.sums
     all_gradient, all_hessian = as_floats(total, objective)
     mean = all_gradient / (all_hessian + 1)
     n_levels = n_covered = 0
@@ -50,7 +51,7 @@ def best_levels(
         for size in range(n_levels, max(n_levels - MAX_SPLIT_LEVELS, 0), -1):
             sums = bin_sums(gradients, packed, heap.pop(entries[:size]))
             left = left[0] + sums[0], left[1] + sums[1]
-            rank = rank_of(split_gain(left, total, objective.level_l2, objective))
+            rank = rank_of(split_gain(left, parent, objective.level_l2, None, objective))
             if rank > best_rank:
                 best_rank, best_entries, best_left = rank, entries[size - 1 :], left
     return best_rank, best_entries, best_left

@@ -11,7 +11,7 @@ from fastboost.records import Bytes, Floats, Ints
 
 
 @shared
-def best_levels(
+def best_level_stump(
     sums: Floats,
     scales: Floats,
     gini: bool,
@@ -53,6 +53,7 @@ def best_levels(
             gain = cut_gain(left, left[-1], totals, gini)
             if gain > best + TIE:
                 best, first_left = gain, size - 1
-        for k in range(n_levels if first_left < n_levels else 0):
-            goes_left[heap.level_of(entries[k])] = k >= first_left
+        if first_left < n_levels:
+            for k in range(n_levels):
+                goes_left[heap.level_of(entries[k])] = k >= first_left
     return best

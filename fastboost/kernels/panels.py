@@ -3,9 +3,8 @@
 import numpy as np
 
 from fastboost.jit import kernel
+from fastboost.kernels.reading import TILE_ROWS
 from fastboost.records import Array, Bytes
-
-_TILE = 256
 
 
 @kernel
@@ -30,8 +29,11 @@ def extend_bundle(codes: Bytes, bins: Bytes, max_codes: int, seen: Array, out: B
 def transpose_into(by_column: Bytes, by_row: Bytes) -> None:
     """Write [column, row] to the start of a flat array, row by row."""
     width, n_rows = by_column.shape
-    for start in range(0, n_rows, _TILE):
+    for start in range(0, n_rows, TILE_ROWS):
         for column in range(width):
-            values, out = by_column[column, start : start + _TILE], by_row[start * width + column :]
+            values, out = (
+                by_column[column, start : start + TILE_ROWS],
+                by_row[start * width + column :],
+            )
             for row in range(len(values)):
                 out[np.uint64(row * width)] = values[row]

@@ -47,8 +47,8 @@ def partition(
 
     larger, spans = 2 * split.left + 1 - smaller, sets.spans
     spans[larger, 0], spans[larger, 1] = spans[node, 0], ends[0]
-    spans[smaller, 0], spans[smaller, 1] = spans[-1, 0], ends[1]
-    spans[-1, 0] = ends[1]
+    spans[smaller, 0], spans[smaller, 1] = sets.free[0], ends[1]
+    sets.free[0] = ends[1]
 
 
 @inner
@@ -84,7 +84,7 @@ def _by_levels(
 def _divide(sets: RowSets, node: int, flip: np.uint64, test: Any, rule: Any) -> tuple[int, int]:
     """Move the rows of `test(rule, ...) ^ flip`. Return where those that stay and move end."""
     words, masks = sets.words, sets.masks
-    stay_end, move_end = np.uint64(sets.spans[node, 0]), np.uint64(sets.spans[-1, 0])
+    stay_end, move_end = np.uint64(sets.spans[node, 0]), np.uint64(sets.free[0])
     for entry in range(stay_end, np.uint64(sets.spans[node, 1])):
         word, mask = words[entry], masks[entry]
         moving = mask & (test(rule, word, mask, words[entry + np.uint64(ENTRIES_AHEAD)]) ^ flip)

@@ -8,7 +8,7 @@ from fastboost.records import NUMBER_TYPES, Floats, Ints, Source
 
 _read_number = number_reader(NUMBER_TYPES)
 _FLOAT64, _FLOAT32 = (NUMBER_TYPES.index(np.dtype(name)) for name in ("f8", "f4"))
-_TILE_ROWS = 256  # they stay in cache while each of their features is read
+TILE_ROWS = 256  # they stay in cache while each of their features is read
 
 
 @shared
@@ -40,16 +40,16 @@ def _read_run(address: int, stride: int, kind: int, out: Floats) -> None:
     for k in range(len(out)):
         out[k] = _read_number(address + k * stride, kind)
     if 0 < stride <= 8:  # a frame's columns are too many streams for the processor to foresee
-        for ahead in range(len(out) * stride, 2 * min(len(out), _TILE_ROWS) * stride, 64):
+        for ahead in range(len(out) * stride, 2 * min(len(out), TILE_ROWS) * stride, 64):
             prefetch_address(address + ahead)
 
 
 @kernel
 def read_columns(source: Source, first_feature: int, out: Floats) -> None:
     """Fill `out[feature - first_feature, row]`."""
-    for start in range(0, out.shape[1], _TILE_ROWS):
+    for start in range(0, out.shape[1], TILE_ROWS):
         for k in range(len(out)):
-            read_column(source, first_feature + k, start, out[k, start : start + _TILE_ROWS])
+            read_column(source, first_feature + k, start, out[k, start : start + TILE_ROWS])
 
 
 @kernel
@@ -68,7 +68,8 @@ def widen_ranges(source: Source, span: tuple[int, int], tile: Floats, ranges: Fl
             lowest, highest, outside = ranges[feature, 0], ranges[feature, 1], False
             for k in range(len(values)):  # this vectorises, and soon is all that runs
                 outside |= (values[k] < lowest) | (values[k] > highest)
-            for k in range(len(values) if outside else 0):
-                lowest = values[k] if values[k] < lowest else lowest
-                highest = values[k] if values[k] > highest else highest
+            if outside:
+                for k in range(len(values)):
+                    lowest = values[k] if values[k] < lowest else lowest
+                    highest = values[k] if values[k] > highest else highest
             ranges[feature, 0], ranges[feature, 1] = lowest, highest

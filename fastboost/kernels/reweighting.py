@@ -107,8 +107,9 @@ def recount_sparse(data: Presorted, feature: int, weights: ClassWeights, sums: F
                 zeros = bucket
             else:
                 sums[data.labels[row], bucket] += weights.stored[row]
-    for c in range(n_classes if zeros >= 0 else 0):
-        rest = weights.totals[c] / weights.scales[c]
-        for bucket in range(sums.shape[1]):
-            rest -= sums[c, bucket]
-        sums[c, zeros] = max(rest, 0.0)
+    if zeros >= 0:
+        for c in range(n_classes):
+            rest = weights.totals[c] / weights.scales[c]
+            for bucket in range(sums.shape[1]):
+                rest -= sums[c, bucket]
+            sums[c, zeros] = max(rest, 0.0)

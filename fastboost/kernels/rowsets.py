@@ -15,7 +15,7 @@ def fill_root(sets: RowSets, first_word: int, end_word: int) -> None:
         sets.words[entry] = first_word + entry
         sets.masks[entry] = ~np.uint64(0)
     sets.spans[0, 0], sets.spans[0, 1] = 0, end_word - first_word
-    sets.spans[-1, 0] = end_word - first_word
+    sets.free[0] = end_word - first_word
 
 
 @inner

@@ -35,9 +35,12 @@ def sample_rows(seed: int, rate: float, start: int, stop: int, sampled: Masks) -
 
 @inner
 def sample_features(seed: int, share: float, chosen: Bools) -> None:
-    """Choose this share of the features, rounded up, each subset being equally likely."""
-    count = max(1, int(np.ceil(share * len(chosen) - 1e-9)))
+    """Keep this share of the chosen features, rounded up, each subset being equally likely."""
+    remaining = 0
     for feature in range(len(chosen)):
-        take = uniform(seed, feature) * (len(chosen) - feature) < count
-        chosen[feature] = take
-        count -= take
+        remaining += chosen[feature]
+    count = max(1, int(np.ceil(share * remaining - 1e-9)))
+    for feature in range(len(chosen)):
+        if chosen[feature]:
+            chosen[feature] = uniform(seed, feature) * remaining < count
+            count, remaining = count - chosen[feature], remaining - 1

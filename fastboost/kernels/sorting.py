@@ -60,9 +60,10 @@ def store_orders(data: Presorted, first_feature: int, columns: Columns, bucket_s
         )
         starts[n_buckets], starts[n_buckets + 1] = n_present, len(rows)
         data.n_buckets[feature], data.has_missing[feature] = n_buckets, n_present < len(rows)
-        for bucket in range(n_buckets + 1 if len(data.buckets) else 0):
-            for rank in range(np.uint64(starts[bucket]), np.uint64(starts[bucket + 1])):
-                data.buckets[np.uint64(feature), order[rank] & ~CUT_FOLLOWS] = bucket
+        if len(data.buckets):
+            for bucket in range(n_buckets + 1):
+                for rank in range(np.uint64(starts[bucket]), np.uint64(starts[bucket + 1])):
+                    data.buckets[np.uint64(feature), order[rank] & ~CUT_FOLLOWS] = bucket
 
 
 @inner

@@ -1,6 +1,6 @@
 """The gain of every cut of a feature, from its cumulative histogram."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,7 @@ _DROPPED_BITS = (1 << (52 - 26)) - 1
 _OFF_ROUND = _DROPPED_BITS // 3  # moves round gains, the likeliest to tie, off the rank's steps
 NO_RANK = _DROPPED_BITS  # that of a gain of 0
 LEAST_GAIN = 2.0**-34  # times the node's own score; anything less may be rounding
+UNBOUNDED = 1e100  # keeps products finite
 
 Sums = tuple[int, int]  # the gradient, and the hessian packed with the count
 
@@ -21,29 +22,50 @@ Sums = tuple[int, int]  # the gradient, and the hessian packed with the count
 class Objective(NamedTuple):
     """A tree's limits in the units of its fixed-point sums."""
 
+    l1: float | None
     l2: float
     level_l2: float
-    max_step: float
+    min_gain: float
     min_hessian: float
     min_rows: int
     min_level_rows: int
     count_bits: int
 
 
+class Parent(NamedTuple):
+    """A node's sums, and the bounds on its step and on those of all nodes below it."""
+
+    sums: Sums
+    low: float
+    high: float
+
+
 @inner
 def objective_in(units: FixedPoint, limits: TreeLimits) -> Objective:
-    # The caps keep products finite; nothing comes near them unless it is meant to be unbounded.
     # l2 is at least one unit, since confident rows can round to a hessian of zero.
-    l2 = min(max(limits.l2 * units.hessian_scale, 1.0), 1e100)
+    l2 = min(max(limits.l2 * units.hessian_scale, 1.0), UNBOUNDED)
     return Objective(
+        _scaled(limits.l1, units.gradient_scale),
         l2,
-        min(l2 + limits.level_l2 * units.hessian_scale, 1e100),
-        min(limits.max_step * units.gradient_scale / units.hessian_scale, 1e100),
+        min(l2 + limits.level_l2 * units.hessian_scale, UNBOUNDED),
+        limits.min_gain * units.gradient_scale / units.hessian_scale * units.gradient_scale,
         limits.min_hessian * units.hessian_scale,
         limits.min_rows,
         limits.min_level_rows,
         units.count_bits,
     )
+
+
+@inner
+def _scaled(value: float | None, scale: float) -> float | None:
+    if value is None:
+        return None
+    return min(value * scale, UNBOUNDED)
+
+
+@inner
+def parent_of(node: Any) -> Parent:
+    return Parent((node.gradient, node.packed), node.low, node.high)
 
 
 @inner
@@ -57,24 +79,28 @@ def as_floats(sums: Sums, objective: Objective) -> tuple[float, float]:
 
 
 @inner
-def newton_step(sums: Sums, objective: Objective) -> float:
-    gradient, hessian = as_floats(sums, objective)
-    return max(-objective.max_step, min(-gradient / (hessian + objective.l2), objective.max_step))
+def _reach(
+    gradient: float, curvature: float, parent: Parent, l1: float | None
+) -> tuple[float, float]:
+    """A leaf's step and its score, twice the loss that it removes; both times the curvature.
+
+    With no L1 and no bound in the way they are -G and G^2.
+    """
+    pull = -gradient
+    if l1 is not None:
+        pull -= max(-l1, min(pull, l1))
+    reach = max(parent.low * curvature, min(pull, parent.high * curvature))
+    score = reach * multiply_add(-2.0, gradient, -reach)
+    if l1 is not None:
+        score -= 2 * l1 * abs(reach)
+    return reach, score
 
 
 @inner
-def _score_times_curvature(gradient: float, curvature: float, objective: Objective) -> float:
-    """G^2, unless the bound holds the step back."""
-    reach = min(abs(gradient), objective.max_step * curvature)
-    return reach * multiply_add(2.0, abs(gradient), -reach)
-
-
-@inner
-def leaf_score(sums: Sums, objective: Objective) -> float:
-    """Twice the loss that a leaf's bounded Newton step removes."""
+def step_and_score(sums: Sums, parent: Parent, objective: Objective) -> tuple[float, float]:
     gradient, hessian = as_floats(sums, objective)
-    curvature = hessian + objective.l2
-    return _score_times_curvature(gradient, curvature, objective) / curvature
+    reach, score = _reach(gradient, hessian + objective.l2, parent, objective.l1)
+    return reach / (hessian + objective.l2), score / (hessian + objective.l2)
 
 
 @inner
@@ -84,21 +110,27 @@ def can_split(sums: Sums, objective: Objective) -> bool:
 
 
 @inner
-def split_gain(left: Sums, total: Sums, l2: float, objective: Objective) -> float:
-    """What two children add to the score of a node that `can_split`; 0 if one is too small."""
-    left_gradient, left_hessian = as_floats(left, objective)
-    gradient, hessian = as_floats(total, objective)
-    right_gradient, right_hessian = gradient - left_gradient, hessian - left_hessian
-    left_part = _score_times_curvature(left_gradient, left_hessian + l2, objective)
-    right_part = _score_times_curvature(right_gradient, right_hessian + l2, objective)
-    both = left_part * (right_hessian + l2) + right_part * (left_hessian + l2)
-    gain = both / ((left_hessian + l2) * (right_hessian + l2)) - leaf_score(total, objective)
+def split_gain(
+    left: Sums, parent: Parent, l2: float, direction: int | None, objective: Objective
+) -> float:
+    """What two children add to the score of a node that `can_split`.
 
-    spare_rows = np.uint64(row_count(total, objective) - 2 * objective.min_rows)
-    enough_rows = np.uint64(row_count(left, objective) - objective.min_rows) <= spare_rows
-    return (
-        gain if enough_rows & (min(left_hessian, right_hessian) >= objective.min_hessian) else 0.0
-    )
+    It is 0 if one is too small, or if their steps go against `direction`.
+    """
+    left_gradient, left_hessian = as_floats(left, objective)
+    gradient, hessian = as_floats(parent.sums, objective)
+    right_gradient, right_hessian = gradient - left_gradient, hessian - left_hessian
+    left_under, right_under = left_hessian + l2, right_hessian + l2
+    left_step, left_score = _reach(left_gradient, left_under, parent, objective.l1)
+    right_step, right_score = _reach(right_gradient, right_under, parent, objective.l1)
+    both = (left_score * right_under + right_score * left_under) / (left_under * right_under)
+
+    spare_rows = np.uint64(row_count(parent.sums, objective) - 2 * objective.min_rows)
+    allowed = np.uint64(row_count(left, objective) - objective.min_rows) <= spare_rows
+    allowed &= min(left_hessian, right_hessian) >= objective.min_hessian
+    if direction is not None:
+        allowed &= direction * (right_step * left_under - left_step * right_under) >= 0
+    return both - step_and_score(parent.sums, parent, objective)[1] if allowed else 0.0
 
 
 @inner
@@ -117,13 +149,22 @@ def left_sums(gradients: Ints, packed: Ints, cut: int, missing_left: int) -> Sum
 
 
 @inner
-def best_cut(gradients: Ints, packed: Ints, objective: Objective) -> tuple[int, int, int]:
+def _direction_at(cut: int, direction: int | None) -> int | None:
+    if direction is None:
+        return None
+    return 0 if cut == MISSING_BIN else direction  # missing values have no place in an order
+
+
+@inner
+def best_cut(
+    gradients: Ints, packed: Ints, parent: Parent, direction: int | None, objective: Objective
+) -> tuple[int, int, int]:
     """Return a feature's best (rank, cut, missing_left). Bins up to the cut go left."""
-    total, best = (gradients[-1], packed[-1]), 0
+    best = 0
     for missing_left in range(2 if packed[MISSING_BIN] else 1):
         for cut in range(len(gradients)):
             left = left_sums(gradients, packed, cut, missing_left)
-            gain = split_gain(left, total, objective.l2, objective)
+            gain = split_gain(left, parent, objective.l2, _direction_at(cut, direction), objective)
             # The place rides in the dropped bits, so that one vectorised maximum finds both.
             best = max(best, rank_of(gain) ^ (2 * cut + missing_left))
     rank, place = best | _DROPPED_BITS, ~best & _DROPPED_BITS

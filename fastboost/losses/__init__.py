@@ -1,7 +1,11 @@
-"""Losses. Each is one file: a kernel for its derivatives, and a small class."""
+"""Losses. Each is one file in this package: a formula, and a small class that names itself."""
 
-from fastboost.losses.base import Loss
-from fastboost.losses.log_loss import BinaryLogLoss, MulticlassLogLoss
-from fastboost.losses.squared_error import SquaredError
+import importlib
+import pkgutil
 
-__all__ = ["BinaryLogLoss", "Loss", "MulticlassLogLoss", "SquaredError"]
+from fastboost.losses.base import LOSSES, Loss, Task
+
+__all__ = ["LOSSES", "Loss", "Task"]
+
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")

@@ -1,36 +1,28 @@
-"""Log loss: one score through a sigmoid for two classes, a softmax for any other number."""
+"""Log loss: a sigmoid for two classes or for each of several labels, else a softmax."""
 
 import numpy as np
 
-from fastboost.kernels.derivatives import Targets, over_blocks
-from fastboost.kernels.elementary import exp_negative, log
-from fastboost.losses.base import Loss
+from fastboost.kernels.derivatives import Targets, elementwise, over_blocks
+from fastboost.kernels.elementary import exp, log
+from fastboost.losses.base import Loss, Task, by_column
 from fastboost.records import Array, Floats
 
-# A leaf that holds a row whose class has probability p asks for a step near 1 / p. On a rare
-# class that overshoots by orders of magnitude, and the next step is larger still.
-MAX_STEP = 10.0
 _LEAST_SHARE = 1e-15  # for a class whose rows all have weight 0
 
 
-@over_blocks
-def _sigmoid_loss(rows: Targets, start: int, stop: int, losses: Floats, odds: Floats) -> None:
-    labels, scores = rows.targets[start:stop], rows.scores[0, start:stop]
-    derivatives = rows.derivatives[0, 2 * start :]
-    for row in range(len(labels)):
-        odds[row] = exp_negative(-abs(scores[row]))
-    for row in range(len(labels)):
-        sign = 1.0 if labels[row] else -1.0
-        margin, likelier = sign * scores[row], 1 / (1 + odds[row])
-        rarer = odds[row] * likelier
-        derivatives[2 * row] = -sign * (rarer if margin > 0 else likelier)
-        derivatives[2 * row + 1] = rarer * likelier
-        losses[row] = max(-margin, 0.0) + log(1 + odds[row])
+@elementwise
+def _sigmoid_loss(label: float, score: float, a: float, b: float) -> tuple[float, ...]:
+    sign, odds = 2 * label - 1, exp(-abs(score))
+    margin, likelier = sign * score, 1 / (1 + odds)
+    rarer = odds * likelier
+    gradient = -sign * (rarer if margin > 0 else likelier)
+    return max(-margin, 0.0) + log(1 + odds), gradient, rarer * likelier
 
 
 @over_blocks
-def _softmax_loss(rows: Targets, start: int, stop: int, losses: Floats, shares: Floats) -> None:
-    labels, n_classes = rows.targets[start:stop], len(rows.scores)
+def _softmax_loss(rows: Targets, start: int, stop: int, scratch: Floats) -> None:
+    labels, n_classes = rows.targets[0, start:stop], len(rows.scores)
+    losses, shares = scratch[0], scratch[1]
     tops, totals = losses[: len(labels)], shares[: len(labels)]
     for row in range(len(labels)):
         tops[row], totals[row] = -np.inf, 0.0
@@ -41,7 +33,7 @@ def _softmax_loss(rows: Targets, start: int, stop: int, losses: Floats, shares: 
     for k in range(n_classes):
         scores, derivatives = rows.scores[k, start:stop], rows.derivatives[k, 2 * start :]
         for row in range(len(labels)):
-            odds = exp_negative(scores[row] - tops[row])
+            odds = exp(scores[row] - tops[row])
             derivatives[2 * row] = derivatives[2 * row + 1] = odds
             totals[row] += odds
     for row in range(len(labels)):
@@ -58,26 +50,25 @@ def _softmax_loss(rows: Targets, start: int, stop: int, losses: Floats, shares: 
             derivatives[2 * row + 1] = p * (1 - p)
 
 
-def _log_shares(labels: Array, weights: Floats | None, n_classes: int) -> Floats:
+def log_shares(labels: Array, weights: Floats | None, n_classes: int) -> Floats:
     totals = np.bincount(labels, weights, n_classes)
     return np.log(np.maximum(totals / totals.sum(), _LEAST_SHARE))
 
 
-class BinaryLogLoss(Loss):
-    max_step = MAX_STEP
-    differentiate = staticmethod(_sigmoid_loss)
+class LogLoss(Loss, kind="classifier", name="log_loss"):
+    # A leaf that holds a row whose class has probability p asks for a step near 1 / p. On a rare
+    # class that overshoots by orders of magnitude, and the next step is larger still.
+    max_step = 10.0
+    n_scratch_rows = 2
+
+    def __init__(self, task: Task) -> None:
+        super().__init__(task)
+        self.link, self.differentiate = "logit" if task.n_targets == 1 else "labels", _sigmoid_loss
+        if task.n_classes != 2:
+            self.link, self.differentiate, self.n_outputs = "softmax", _softmax_loss, task.n_classes
 
     def best_constant(self, targets: Array, weights: Floats | None) -> Floats:
-        return np.diff(_log_shares(targets, weights, 2))
-
-
-class MulticlassLogLoss(Loss):
-    max_step = MAX_STEP
-    differentiate = staticmethod(_softmax_loss)
-
-    def __init__(self, n_classes: int) -> None:
-        self.n_outputs = n_classes
-
-    def best_constant(self, targets: Array, weights: Floats | None) -> Floats:
-        log_shares = _log_shares(targets, weights, self.n_outputs)
-        return log_shares - log_shares.mean()
+        if self.link != "softmax":
+            return np.concatenate([np.diff(log_shares(y, weights, 2)) for y in by_column(targets)])
+        shares = log_shares(targets, weights, self.n_outputs)
+        return shares - shares.mean()

@@ -10,6 +10,8 @@ from fastboost.records import Array, Floats
 class Fitted(NamedTuple):
     schema: Schema
     forest: Forest
+    link: str  # a key of LINKS
     classes: Array | None
     history: dict[str, Floats]  # a value for each round
     initial: dict[str, float]  # those that also have a value before the first round
+    seed: int = 0  # what a warm start samples with

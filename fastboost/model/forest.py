@@ -30,10 +30,14 @@ class Forest:
     def n_trees(self) -> int:
         return len(self.trees.first_output)
 
+    @property
+    def n_rounds(self) -> int:
+        return self.n_trees // self.trees_per_round
+
     def renumbered(self, features: Ints, n_features: int) -> "Forest":
         """The same model for a wider table, in which its k-th feature is `features[k]`."""
         nodes = self.trees.nodes.copy()
-        nodes["feature"] = features[nodes["feature"]]
+        nodes["feature"] = features[nodes["feature"]] * (nodes["left"] > 0)
         return replace(self, trees=self.trees._replace(nodes=nodes), n_features=n_features)
 
     def tree(self, number: int) -> "Forest":
@@ -53,18 +57,46 @@ class Forest:
         words = self.trees.level_sets[first : first + n_words, None]
         return np.flatnonzero(words >> np.arange(WORD, dtype=np.uint64) & 1)
 
-    def scores(self, table: Table, n_threads: int) -> Floats:
+    def followed_by(self, later: "Forest") -> "Forest":
+        """This forest's base and trees, and then the later one's trees."""
+        first, second, nodes = self.trees, later.trees, later.trees.nodes.copy()
+        nodes["first_word"] += len(first.level_sets) * (nodes["n_words"] > 0)
+        second = second._replace(nodes=nodes, roots=second.roots[1:] + first.roots[-1])
+        joined = (
+            np.concatenate(parts, dtype=parts[0].dtype) for parts in zip(first, second, strict=True)
+        )
+        return replace(self, trees=Trees(*joined))
+
+    def first_rounds(self, n_rounds: int) -> "Forest":
+        roots = self.trees.roots[: n_rounds * self.trees_per_round + 1]
+        nodes, values, _, first_output, level_sets = self.trees
+        nodes, values = nodes[: roots[-1]], values[: roots[-1]]
+        n_words = (nodes["first_word"] + nodes["n_words"]).max(initial=0)
+        return replace(
+            self,
+            trees=Trees(nodes, values, roots, first_output[: len(roots) - 1], level_sets[:n_words]),
+        )
+
+    def scores(self, table: Table, n_threads: int, offsets: Floats | None = None) -> Floats:
         """[row, output]."""
-        scores = np.full((table.n_rows, len(self.base)), self.base)
-        self._add_trees(table, 0, self.n_trees, scores, n_threads)
+        scores = self._initial_scores(table, offsets)
+        if self.n_trees:
+            self._add_trees(table, 0, self.n_trees, scores, n_threads)
         return scores
 
-    def staged_scores(self, table: Table, n_threads: int) -> Iterator[Floats]:
+    def staged_scores(
+        self, table: Table, n_threads: int, offsets: Floats | None = None
+    ) -> Iterator[Floats]:
         """The scores after each round."""
-        scores = np.full((table.n_rows, len(self.base)), self.base)
+        scores = self._initial_scores(table, offsets)
         for first in range(0, self.n_trees, self.trees_per_round):
             self._add_trees(table, first, first + self.trees_per_round, scores, n_threads)
             yield scores.copy()
+
+    def _initial_scores(self, table: Table, offsets: Floats | None) -> Floats:
+        return np.full(
+            (table.n_rows, len(self.base)), self.base if offsets is None else self.base + offsets
+        )
 
     def leaves(self, table: Table, n_threads: int) -> Ints:
         """[row, tree]: the node that each row ends in, counted from the tree's root."""

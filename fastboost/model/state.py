@@ -13,6 +13,7 @@ from fastboost.data.schema import Schema
 from fastboost.data.values import Kind
 from fastboost.model.fitted import Fitted
 from fastboost.model.forest import Forest
+from fastboost.model.links import LINKS
 from fastboost.records import MAX_CLASSES, MAX_FEATURES, NODE, WORD, Array, Trees
 
 FORMAT = 1
@@ -62,7 +63,7 @@ def to_state(fitted: Fitted) -> State:
                 "feature": k,
                 "kind": c.kind,
                 "levels": None if c.levels is None else list(c.levels),
-                "expects_new": c.expects_new,
+                "new_share": c.new_share,
             }
             for k, c in schema.columns.items()
         ],
@@ -72,6 +73,8 @@ def to_state(fitted: Fitted) -> State:
         else "str"
         if classes.dtype.kind == "U"
         else classes.dtype.name,
+        "link": fitted.link,
+        "seed": fitted.seed,
         "base": forest.base.tolist(),
         "trees_per_round": forest.trees_per_round,
         "history": list(fitted.history),
@@ -89,10 +92,11 @@ def from_state(state: State) -> Fitted:
         history = {
             name: _array(arrays[f"history.{name}"], "<f8") for name in _list(model["history"], str)
         }
-        n_rounds = forest.n_trees // forest.trees_per_round
-        _require(all(len(values) == n_rounds for values in history.values()), "history")
+        _require(all(len(values) == forest.n_rounds for values in history.values()), "history")
         initial = {name: float(value) for name, value in model["initial"].items()}
-        return Fitted(schema, forest, _classes(model, len(forest.base)), history, initial)
+        _require(type(model["seed"]) is int and 0 <= model["seed"] < 2**32, "seed")
+        classes = _classes(model, len(forest.base))
+        return Fitted(schema, forest, model["link"], classes, history, initial, model["seed"])
     except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
         raise ValueError(f"The model is damaged: {error!r}.") from error
 
@@ -122,19 +126,21 @@ def _schema(model: State) -> Schema:
         feature, levels = column["feature"], column["levels"]
         _require(type(feature) is int and 0 <= feature < n_features, "column")
         _require(column["kind"] in get_args(Kind), "kind of column")
+        _require(levels is not None or column["kind"] != "text", "levels")
         levels = None if levels is None else tuple(_list(levels, str, int, float, bool))
-        columns[feature] = Column(column["kind"], levels, bool(column["expects_new"]))
+        columns[feature] = Column(column["kind"], levels, float(column["new_share"]))
     return Schema(n_features, labels, bool(model["has_names"]), columns)
 
 
 def _classes(model: State, n_outputs: int) -> Array | None:
+    link = LINKS[model["link"]]
+    _require((model["classes"] is not None) == link.gives_probabilities, "link")
     if model["classes"] is None:
-        _require(n_outputs == 1, "number of outputs")
         return None
     items = _list(model["classes"], str, int, float, bool)
     _require(model["class_type"] in _CLASS_TYPES and 0 < len(items) <= MAX_CLASSES, "classes")
     _require(len(items) * max(len(str(item)) for item in items) < _MAX_CLASS_CHARACTERS, "classes")
-    _require(n_outputs == (1 if len(items) == 2 else len(items)), "number of outputs")
+    _require(link.apply(np.zeros((1, n_outputs))).shape == (1, len(items)), "number of outputs")
     with np.errstate(over="ignore"):
         return np.array(items, model["class_type"])
 
@@ -173,9 +179,15 @@ def _forest(model: State, arrays: dict[str, bytes], n_features: int) -> Forest:
 
 def _check_levels(forest: Forest, schema: Schema) -> None:
     nodes = forest.trees.nodes
-    for node in np.flatnonzero(nodes["n_words"]).tolist():
-        levels = schema.columns[nodes["feature"][node]].levels
-        _require(levels is not None and (forest.left_levels(node) < len(levels)).all(), "levels")
+    splits, n_levels = (
+        nodes[nodes["n_words"] > 0],
+        {k: len(c.levels or ()) for k, c in schema.columns.items()},
+    )
+    limits = np.array([n_levels[feature] for feature in splits["feature"].tolist()], np.int64)
+    room = limits - (splits["n_words"].astype(np.int64) - 1) * WORD  # for bits of the last word
+    last_words = forest.trees.level_sets[splits["first_word"] + splits["n_words"] - 1]
+    beyond = last_words >> room.clip(0, WORD - 1).astype(np.uint64)
+    _require(((room >= WORD) | ((room >= 0) & (beyond == 0))).all(), "levels")
 
 
 def _within(values: Array, low: Any, high: Any) -> bool:

@@ -32,13 +32,18 @@ class AdaBoostClassifier:
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         self.classes_, y = np.unique(y, return_inverse=True)
         X, y, initial = splits.weighted_rows(X, y, sample_weight)
-        n_classes, weights = len(self.classes_), initial / initial.sum()
+        n_classes, weights = len(set(y)), initial / initial.sum()
+        self._base = np.where(
+            np.isin(range(len(self.classes_)), y) | (len(self.classes_) == 2), 0, -40
+        )
         self.estimators_: list[Stump] = []
         self.history_: dict[str, list[float]] = {
             name: [] for name in ("epsilon", "alpha", "bound", "train_error")
         }
         for _ in range(self.n_estimators):
-            stump = self._best_stump(X, np.eye(n_classes)[y] * weights[:, None] / weights.sum())
+            stump = self._best_stump(
+                X, np.eye(len(self.classes_))[y] * weights[:, None] / weights.sum()
+            )
             wrong = stump.predict(X) != y
             epsilon = weights[wrong].sum() / weights.sum()
             if not wrong.any():  # an infinite vote, made finite
@@ -61,7 +66,7 @@ class AdaBoostClassifier:
 
     def decision_function(self, X: Any) -> Array:
         votes = self._votes(X)
-        centred = votes - votes.mean(axis=1, keepdims=True)
+        centred = votes - (votes - self._base).mean(axis=1, keepdims=True)
         return centred[:, 1] if len(self.classes_) == 2 else centred
 
     def predict_proba(self, X: Any) -> Array:
@@ -74,7 +79,7 @@ class AdaBoostClassifier:
         votes = np.zeros((len(X), len(self.classes_)))
         for stump, alpha in zip(self.estimators_, self.history_["alpha"], strict=True):
             votes[np.arange(len(X)), stump.predict(np.asarray(X, float))] += 2 * alpha
-        return votes
+        return votes + self._base
 
     def _best_stump(self, X: Array, weights: Array) -> Stump:
         """`weights` is [row, class]. The first of the best wins, and the constant comes first."""

@@ -22,6 +22,11 @@ class GradientBoosting(ABC):
     max_depth: int | None = None
     min_samples_leaf: int = 20
     l2_regularization: float = 0.0
+    l1_regularization: float = 0.0
+    min_split_gain: float = 0.0
+    grow_policy: str = "best_first"
+    monotonic_cst: dict[int, int] | None = None
+    interaction_cst: Sequence[Sequence[int]] = ()
     max_features: float = 1.0
     subsample: float = 1.0
     max_bins: int = 255
@@ -42,6 +47,7 @@ class GradientBoosting(ABC):
         seed = np.random.RandomState(self.random_state).randint(2**31 - 1)
         min_level_rows = min(self.min_samples_leaf, 10)
         numeric = [j for j in range(X.shape[1]) if j not in self.categorical_features]
+        groups = [set(group) for group in self.interaction_cst]
         grower = partial(
             Grower,
             thresholds={j: bins.thresholds(X[:, j], weights, self.max_bins) for j in numeric},
@@ -54,6 +60,11 @@ class GradientBoosting(ABC):
             l2=self.l2_regularization,
             level_l2=(min_level_rows - 1) * weights.mean(),
             max_step=self.max_step,
+            l1=self.l1_regularization,
+            min_gain=self.min_split_gain,
+            depthwise=self.grow_policy == "depthwise",
+            directions=self.monotonic_cst or {},
+            groups=[*groups, set(range(X.shape[1])).difference(*groups)],
         )
         self.base_ = self._best_constant(targets, weights) * (self.init != "zero")
         self.trees_: list[list[Node]] = []
@@ -62,9 +73,7 @@ class GradientBoosting(ABC):
             rows = np.array(sample_rows(len(X), self.subsample, seed, round_), int)
             trees = []
             for k, (g, h) in enumerate(zip(gradients.T, hessians.T, strict=True)):
-                features_of = partial(
-                    sample_features, X.shape[1], self.max_features, seed, round_, k
-                )
+                features_of = partial(sample_features, self.max_features, seed, round_, k)
                 trees.append(
                     grower(X, weights * g, weights * h, features_of=features_of).grow(rows)
                 )

@@ -18,12 +18,13 @@ def sample_rows(n_rows: int, rate: float, seed: int, round_: int) -> list[int]:
     return [row for row in range(n_rows) if _uniform(seed, _ROWS, round_, row) < rate]
 
 
-def sample_features(n_features: int, share: float, seed: int, *place: int) -> list[int]:
+def sample_features(
+    share: float, seed: int, round_: int, output: int, node: int, features: list[int]
+) -> list[int]:
     """Selection sampling: take each feature with the chance that still fills the quota."""
-    quota, chosen = max(1, math.ceil(share * n_features - 1e-9)), list[int]()
-    for feature in range(n_features):
-        if _uniform(seed, _FEATURES, *place, feature) * (n_features - feature) < quota - len(
-            chosen
-        ):
+    quota, chosen = max(1, math.ceil(share * len(features) - 1e-9)), list[int]()
+    for k, feature in enumerate(features):
+        draw = _uniform(seed, _FEATURES, round_, output, node, feature)
+        if draw * (len(features) - k) < quota - len(chosen):
             chosen.append(feature)
     return chosen

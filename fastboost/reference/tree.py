@@ -18,6 +18,8 @@ class Node:
     rows: Array
     depth: int
     value: float
+    bounds: tuple[float, float]  # on its step
+    branch: frozenset[int]  # the features on the way to it
     split: Split | None = None  # its best, made or not
     gain: float = 0.0
     children: "tuple[Node, Node] | None" = None
@@ -35,7 +37,7 @@ class Grower:
     hessians: Array
     thresholds: dict[int, list[float]]  # of the numeric features
     levels: dict[int, list[float]]  # of the categorical ones
-    features_of: Callable[[int], list[int]]  # those that the node of this number may use
+    features_of: Callable[[int, list[int]], list[int]]  # those of these that a node may use
     max_leaves: float
     max_depth: float
     min_rows: int
@@ -44,42 +46,77 @@ class Grower:
     l2: float
     level_l2: float
     max_step: float
+    l1: float
+    min_gain: float
+    depthwise: bool
+    directions: dict[int, int]
+    groups: list[set[int]]  # a branch's features must lie within one
 
     def grow(self, rows: Array) -> Node:
-        nodes = [self._node(rows, depth=0, number=0)]
+        nodes = [self._node(rows, 0, 0, (-self.max_step, self.max_step), frozenset())]
         while (len(nodes) + 1) / 2 < self.max_leaves:
-            gains = np.array([0.0 if node.children else node.gain for node in nodes])
-            parent = nodes[_first_best(gains)]
-            if parent.split is None or parent.children:
+            ready = [node for node in nodes if node.split and not node.children]
+            if self.depthwise:
+                ready = [node for node in ready if node.depth == ready[0].depth]
+            if not ready:
                 break
-            left, depth = parent.split.goes_left(self.X[parent.rows]), parent.depth + 1
-            parent.children = (
-                self._node(parent.rows[left], depth, len(nodes)),
-                self._node(parent.rows[~left], depth, len(nodes) + 1),
-            )
+            parent = ready[_first_best(np.array([node.gain for node in ready]))]
+            parent.children = self._children(parent, len(nodes))
             nodes += parent.children
         return nodes[0]
 
-    def _step(self, rows: Array, l2: float) -> tuple[float, float]:
+    def _children(self, parent: Node, number: int) -> tuple[Node, Node]:
+        assert parent.split is not None
+        left, (low, high) = parent.split.goes_left(self.X[parent.rows]), parent.bounds
+        sides = parent.rows[left], parent.rows[~left]
+        middle = sum(self._step(side, self.l2, parent.bounds)[0] for side in sides) / 2
+        rising = [(low, middle), (middle, high)]
+        bounds = {0: [parent.bounds] * 2, 1: rising, -1: rising[::-1]}[
+            self._direction(parent.split)
+        ]
+        branch = parent.branch | {parent.split.feature}
+        first, second = (
+            self._node(sides[k], parent.depth + 1, number + k, bounds[k], branch) for k in (0, 1)
+        )
+        return first, second
+
+    def _direction(self, split: Split) -> int:
+        return self.directions.get(split.feature, 0) if split.threshold < np.inf else 0
+
+    def _step(self, rows: Array, l2: float, bounds: tuple[float, float]) -> tuple[float, float]:
         """The bounded Newton step for these rows, and twice the loss that it removes."""
         gradient, curvature = self.gradients[rows].sum(), self.hessians[rows].sum() + l2
-        step = np.clip(-gradient / max(curvature, 1e-300), -self.max_step, self.max_step)
-        return step, -step * (2 * gradient + curvature * step)
+        shrunk = np.sign(gradient) * max(abs(gradient) - self.l1, 0)
+        step = np.clip(-shrunk / max(curvature, 1e-300), *bounds)
+        return step, -step * (2 * gradient + curvature * step) - 2 * self.l1 * abs(step)
 
-    def _node(self, rows: Array, depth: int, number: int) -> Node:
-        value, own_score = self._step(rows, self.l2)
-        X, candidates, gains = self.X[rows], [], []
-        for feature in self.features_of(number) if depth < self.max_depth else []:
+    def _node(
+        self,
+        rows: Array,
+        depth: int,
+        number: int,
+        bounds: tuple[float, float],
+        branch: frozenset[int],
+    ) -> Node:
+        value, own_score = self._step(rows, self.l2, bounds)
+        node, X, candidates, gains = Node(rows, depth, value, bounds, branch), self.X[rows], [], []
+        usable = sorted({feature for group in self.groups if branch <= group for feature in group})
+        for feature in self.features_of(number, usable) if depth < self.max_depth else []:
             l2 = self.l2 + self.level_l2 * (feature in self.levels)
             for split in self._splits(rows, feature):
                 sides = rows[split.goes_left(X)], rows[~split.goes_left(X)]
-                if all(map(self._is_enough, sides)):
+                if not all(map(self._is_enough, sides)):
+                    continue
+                (left, left_score), (right, right_score) = (
+                    self._step(s, l2, bounds) for s in sides
+                )
+                if self._direction(split) * (right - left) >= 0:
                     candidates.append(split)
-                    gains.append(sum(self._step(side, l2)[1] for side in sides) - own_score)
-        if not gains or max(gains) <= LEAST_GAIN * own_score:
-            return Node(rows, depth, value)
-        best = _first_best(np.array(gains))
-        return Node(rows, depth, value, candidates[best].settled(X), gains[best])
+                    gains.append(left_score + right_score - own_score)
+        if gains and max(gains) > max(self.min_gain, LEAST_GAIN * abs(own_score)):
+            best = _first_best(np.array(gains))
+            node.split, node.gain = candidates[best].settled(X), gains[best]
+        return node
 
     def _is_enough(self, rows: Array) -> bool:
         return len(rows) >= self.min_rows and self.hessians[rows].sum() >= self.min_hessian

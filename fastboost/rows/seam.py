@@ -9,7 +9,7 @@ class Losses(NamedTuple):
     """Weighted mean losses at the current scores."""
 
     train: float
-    validation: float  # NaN without validation rows
+    validation: float | None
 
 
 class TreeRows(Protocol):
@@ -28,6 +28,9 @@ class TreeRows(Protocol):
 
     def fill_histogram(self, tree: Array, node: int, histogram: Ints) -> None:
         """Write the cumulative histogram of the node's sampled training rows."""
+
+    def refit_leaves(self, tree: Array) -> bool:
+        """If the loss wants it, set each leaf's value to a quantile of its rows' residuals."""
 
     def add_leaves(self, tree: Array) -> None:
         """Add each leaf's value to the scores of its rows, sampled or not."""

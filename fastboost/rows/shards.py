@@ -2,12 +2,17 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from fastboost.jit import Board, Pinned, compiled_methods, inner, kernel, parallel
 from fastboost.jit.simd import as_int
 from fastboost.kernels import histogram, rowsets
+from fastboost.kernels.derivatives import Targets
 from fastboost.kernels.partition import Marks, partition
+from fastboost.kernels.quantile import weighted_quantile
 from fastboost.kernels.sampling import ROW_STREAM, derive, sample_rows
 from fastboost.records import (
+    NO_NODE,
     WORD,
     Array,
     Binned,
@@ -20,8 +25,6 @@ from fastboost.records import (
     Panels,
     RowSets,
 )
-
-_NO_NODE = -1
 
 
 class Worker(NamedTuple):
@@ -46,6 +49,15 @@ class Worker(NamedTuple):
     leaf_values: Floats
 
 
+class Refit(NamedTuple):
+    """What it takes to set leaves to quantiles of their residuals."""
+
+    rows: Targets
+    quantiles: Floats  # [output]
+    n_strips: int
+    residuals: Floats  # [(value, weight), row], leaf after leaf
+
+
 @compiled_methods
 class CrewRows(NamedTuple):
     """Implements `TreeRows` for the threads that work on one tree."""
@@ -57,6 +69,7 @@ class CrewRows(NamedTuple):
     count_bits: int
     workers: Pinned[Worker]
     partials: Ints  # [shard - 1, 2, bin]
+    refit: Refit | None
     output: Ints  # [1]: that of the tree in hand
 
     def start(self, output: int) -> FixedPoint:
@@ -68,7 +81,10 @@ class CrewRows(NamedTuple):
         _work(self, (tree, node), smaller, fill, histogram)
 
     def fill_histogram(self, tree: Array, node: int, histogram: Ints) -> None:
-        _work(self, (tree, as_int(_NO_NODE)), node, True, histogram)
+        _work(self, (tree, as_int(NO_NODE)), node, True, histogram)
+
+    def refit_leaves(self, tree: Array) -> bool:
+        return _refit(self, self.refit, tree)
 
     def add_leaves(self, tree: Array) -> None:
         _add_leaves(self.board, len(self.workers), self.workers, tree, self.scores[self.output[0]])
@@ -88,6 +104,43 @@ def _work(rows: CrewRows, split: tuple[Array, int], node: int, fill: bool, out: 
         _merge(rows.board, n_tasks, n_tasks, rows.partials, out)
 
 
+@inner
+def _refit(rows: CrewRows, refit: Refit | None, tree: Array) -> bool:
+    if refit is None:
+        return False
+    _refit_leaves(rows.board, len(rows.workers), rows.workers, refit, rows.output[0], tree)
+    return True
+
+
+@parallel
+def _refit_leaves(
+    task: int, workers: Pinned[Worker], refit: Refit, output: int, tree: Array
+) -> None:
+    """Take the leaves whose middles lie in this task's share of the rows."""
+    targets, weights, scores = refit.rows.targets, refit.rows.weights, refit.rows.scores[output]
+    own_targets, listed, start = targets[min(output, len(targets) - 1)], workers[task].listed, 0
+    for node in range(len(tree)):
+        size = 0 if tree[node].left else tree[node].n_rows
+        start += size
+        if size == 0 or (start - size // 2 - 1) * len(workers) // tree[0].n_rows != task:
+            continue
+        values, masses = (
+            refit.residuals[0, start - size : start],
+            refit.residuals[1, start - size : start],
+        )
+        filled = 0
+        for shard in range(0, len(workers), refit.n_strips):
+            sets, sampled = workers[shard].sets, workers[shard].sampled
+            entry, end = sets.spans[node, 0], sets.spans[node, 1]
+            while entry < end:
+                entry, n_rows = rowsets.list_rows(sets, entry, end, sampled, listed)
+                for row in listed[:n_rows]:
+                    values[np.uint64(filled)] = own_targets[row] - scores[row]
+                    masses[np.uint64(filled)] = weights[row] if len(weights) else 1.0
+                    filled += 1
+        tree[node].value = weighted_quantile(values, masses, refit.quantiles[output])
+
+
 @parallel
 def _fill_roots(task: int, workers: Pinned[Worker]) -> None:
     rowsets.fill_root(workers[task].sets, *workers[task].words)
@@ -105,7 +158,7 @@ def _split_and_count(
 ) -> None:
     worker, (derivatives, units) = workers[task], source
     sets, panels, listed, cells = worker.sets, worker.panels, worker.listed, worker.cells
-    if split[1] != _NO_NODE:
+    if split[1] != NO_NODE:
         partition(sets, worker.binned, worker.marks, split[0], split[1], node)
     if not fill:
         return

@@ -12,7 +12,7 @@ from fastboost.data.sorting import threshold_between
 from fastboost.jit import Pinned, Team, aligned_zeros
 from fastboost.kernels.stumps import NO_CUT, Scratch
 from fastboost.records import ROW_BITS, WORD, Array, Changes, ClassWeights, Floats, Ints, Presorted
-from fastboost.rows.stump_search import Searcher, best_cut
+from fastboost.rows.stump_search import Searcher, find_stump
 from fastboost.rows.stump_sides import Sides, divide, reweight
 
 _BLOCK_ROWS = 4096
@@ -36,7 +36,7 @@ class SortedRows:
     """Use it inside `with rows.team`."""
 
     def __init__(self, sample: Sample, n_classes: int, gini: bool, n_threads: int) -> None:
-        table, labels, weights = sample.take(np.argsort(sample.targets, kind="stable"))
+        table, labels, weights, *_ = sample.take(np.argsort(sample.targets, kind="stable"))
         self._table, self._data = table, presort(table, labels, n_classes, n_threads)
         data, n_rows, n_features = self._data, table.n_rows, table.n_features
         n_tasks = max(
@@ -69,7 +69,7 @@ class SortedRows:
     def best_stump(self) -> Cut:
         """Call it once, and then once after each `reweight`."""
         data, sides, n_rows = self._data, self._sides[0], self._table.n_rows
-        feature, cut = best_cut(self.team.board, self._searchers, sides.left_levels)
+        feature, cut = find_stump(self.team.board, self._searchers, sides.left_levels)
         levels, missing_left = None, cut != NO_CUT and bool(cut & 1)
         if cut != NO_CUT and data.is_categorical[feature]:
             goes_left = sides.left_levels[: data.n_buckets[feature] + 1]

@@ -7,7 +7,7 @@ import numpy as np
 from fastboost.jit import Board, Pinned, inner, kernel, matrix_at, parallel, shared
 from fastboost.jit.simd import as_int
 from fastboost.kernels import stumps
-from fastboost.kernels.level_stumps import best_levels
+from fastboost.kernels.level_stumps import best_level_stump
 from fastboost.kernels.reweighting import apply_changes, recount_sparse
 from fastboost.kernels.stumps import NO_CUT, TIE, Scratch
 from fastboost.records import Bytes, Changes, ClassWeights, Floats, Ints, Presorted
@@ -34,7 +34,7 @@ class Searcher(NamedTuple):
 
 
 @kernel
-def best_cut(board: Board, searchers: Pinned[Searcher], left_levels: Bytes) -> tuple[int, int]:
+def find_stump(board: Board, searchers: Pinned[Searcher], left_levels: Bytes) -> tuple[int, int]:
     """Return the feature, and `2 * (the last rank on the left) + missing_left` or NO_CUT.
 
     For a categorical feature, the cut is 0 and `left_levels` marks the buckets on the left.
@@ -42,9 +42,13 @@ def best_cut(board: Board, searchers: Pinned[Searcher], left_levels: Bytes) -> t
     _survey(board, len(searchers), searchers)
     _refine(board, len(searchers), searchers, _best_seen(searchers))
     best = _best_seen(searchers)
-    for task in range(len(searchers) if best > 2 * TIE else 0):
+    if best <= 2 * TIE:
+        return 0, NO_CUT
+    for task in range(len(searchers)):
         searcher = searchers[task]
-        for own in range(len(searcher.gains) if searcher.best[0] >= best - TIE else 0):
+        if searcher.best[0] < best - TIE:
+            continue
+        for own in range(len(searcher.gains)):
             feature = searcher.first_feature + own
             if searcher.gains[own] < best - TIE:
                 continue
@@ -101,7 +105,9 @@ def _refine(task: int, searchers: Pinned[Searcher], floor: float) -> None:
 def _level_gain(searcher: Searcher, own: int, left_levels: Bytes) -> float:
     scales = searcher.weights.scales
     sums = matrix_at(searcher.sums, searcher.first_sum[own], len(scales), searcher.widths[own])
-    return best_levels(sums, scales, searcher.gini, searcher.scratch, searcher.entries, left_levels)
+    return best_level_stump(
+        sums, scales, searcher.gini, searcher.scratch, searcher.entries, left_levels
+    )
 
 
 @shared

@@ -81,8 +81,9 @@ def reweight(board: Board, pinned: Pinned[Sides], votes: tuple[int, int], boost:
 
     start_again = extreme or drift > _MAX_DRIFT
     _update(board, len(board), len(board), pinned, start_again)
-    for c in range(len(weights.scales) if start_again else 0):
-        weights.scales[c], sides.drift[c] = 1.0, 0.0
+    if start_again:
+        for c in range(len(weights.scales)):
+            weights.scales[c], sides.drift[c] = 1.0, 0.0
     return start_again
 
 

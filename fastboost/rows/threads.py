@@ -9,7 +9,7 @@ from fastboost.data.lists import build_lists
 from fastboost.data.panels import build_panels, bundle_features
 from fastboost.data.sample import Sample
 from fastboost.jit import Pinned, Team, aligned_zeros
-from fastboost.kernels.derivatives import BLOCK_ROWS, Blocks, Targets
+from fastboost.kernels.derivatives import Blocks, Targets
 from fastboost.kernels.histogram import FIRST_MEMBER_CELL
 from fastboost.kernels.partition import ENTRIES_AHEAD, Marks
 from fastboost.losses import Loss
@@ -27,9 +27,10 @@ from fastboost.records import (
 )
 from fastboost.rows.plan import Plan, Work, plan_threads
 from fastboost.rows.seam import Losses
-from fastboost.rows.shards import CrewRows, Worker, resample
+from fastboost.rows.shards import CrewRows, Refit, Worker, resample
 
 _LISTED_ROWS = 2048
+_DIVERGED = 1e140  # sums beyond it would overflow the loss and the gains
 _SUM_BITS = 50  # sums must convert to floats exactly, with room for rounding
 
 
@@ -46,7 +47,7 @@ class ThreadRows:
         """`samples` is the training rows, and the validation rows if there are any."""
         self.n_train, self.n_outputs = samples[0].table.n_rows, loss.n_outputs
         self._loss = loss
-        self._total_weights = [sample.total_weight for sample in samples]
+        self._total_weights = [loss.total_weight(sample) for sample in samples]
 
         binned = apply_bins([sample.table for sample in samples], binning, n_threads)
         # A bundle pays while a typical node has more rows than the bundle has codes.
@@ -63,8 +64,8 @@ class ThreadRows:
         lists = build_lists(binned, self.n_train, binning.first_bin, self.plan.n_strips, n_threads)
         self.features_by_task = _share_features(panels, lists, self.plan)
 
-        self._targets = _join(samples, loss.n_outputs)
-        self._blocks = self._cut_blocks()
+        self._targets = _join(samples, loss)
+        self._blocks = self._cut_blocks(samples)
         self._scales = aligned_zeros((loss.n_outputs, 2), np.float64)
         self._count_bits = self.n_train.bit_length()
         is_train = np.repeat([True, False], [self.n_train, binned.bytes.shape[1] - self.n_train])
@@ -73,9 +74,16 @@ class ThreadRows:
             self._make_crew(binned, panels, lists, max_leaves) for _ in range(self.plan.n_crews)
         ]
 
-    def set_scores(self, base: Floats) -> None:
-        for scores, value in zip(self._targets.scores, base, strict=True):
-            scores.fill(value)
+    def scores(self, sample: int) -> Floats:
+        """A view of the training (0) or validation (1) rows' scores, as [row, output]."""
+        bounds = 0, self.n_train, self._targets.targets.shape[1]
+        return self._targets.scores[:, bounds[sample] : bounds[sample + 1]].T
+
+    def newton_steps(self) -> Floats:
+        """For each output, the step that one leaf of all training rows would take, unbounded."""
+        self.differentiate()
+        pairs = self._targets.derivatives[:, : 2 * self.n_train]
+        return -pairs[:, ::2].sum(axis=1) / np.maximum(pairs[:, 1::2].sum(axis=1), 1e-100)
 
     def sample(self, seed: int, round_: int, rate: float) -> None:
         """Choose the training rows that this round's histograms count."""
@@ -83,27 +91,43 @@ class ThreadRows:
 
     def differentiate(self) -> Losses:
         """Compute the derivatives at the current scores, and their fixed-point scales."""
+        self._loss.prepare(self._targets, self.n_train)
         self.team.lead(self._loss.differentiate, self._targets, self._blocks)
-        n_train_blocks = -(-self.n_train // BLOCK_ROWS)
-        _, exponents = np.frexp(self._blocks.sizes[:, :, :n_train_blocks].sum(axis=2))
+        n_train_blocks = self._n_train_blocks
+        sizes = self._blocks.sizes[:, :, :n_train_blocks].sum(axis=2)
+        if not sizes.max() < _DIVERGED:
+            raise ValueError(
+                "The loss's gradients or hessians are not finite, or absurd. If the fit has diverged, lower "
+                "learning_rate."
+            )
+        _, exponents = np.frexp(sizes)
         bits = _SUM_BITS, min(_SUM_BITS, 62 - self._count_bits)
         np.ldexp(1.0, np.minimum(bits - exponents, 1000), out=self._scales)
 
         train = self._blocks.losses[:n_train_blocks].sum() / self._total_weights[0]
         if len(self._total_weights) == 1:
-            return Losses(train, np.nan)
+            return Losses(train, None)
         return Losses(train, self._blocks.losses[n_train_blocks:].sum() / self._total_weights[1])
 
-    def _cut_blocks(self) -> Blocks:
-        n_rows = len(self._targets.targets)
-        starts = np.arange(0, self.n_train, BLOCK_ROWS), np.arange(self.n_train, n_rows, BLOCK_ROWS)
-        first_row = np.concatenate([*starts, [n_rows]])
+    def _cut_blocks(self, samples: list[Sample]) -> Blocks:
+        starts = [
+            self._loss.block_starts(sample) + k * self.n_train for k, sample in enumerate(samples)
+        ]
+        first_row = np.concatenate([*starts, [self._targets.targets.shape[1]]])
+        self._n_train_blocks, longest = len(starts[0]), int(np.diff(first_row).max())
+        shape = self.plan.n_threads, self._loss.n_scratch_rows, -(-longest // WORD) * WORD
         return Blocks(
             first_row,
             losses=np.empty(len(first_row) - 1),
             sizes=np.empty((self._loss.n_outputs, 2, len(first_row) - 1)),
-            scratch=aligned_zeros((self.plan.n_threads, 2, BLOCK_ROWS), np.float64),
+            scratch=aligned_zeros(shape, np.float64),
         )
+
+    def _make_refit(self) -> Refit | None:
+        if self._loss.leaf_quantiles is None:
+            return None
+        residuals = np.empty((2, self.n_train))
+        return Refit(self._targets, self._loss.leaf_quantiles, self.plan.n_strips, residuals)
 
     def _make_crew(
         self, binned: Binned, panels: Panels, lists: list[Lists], max_leaves: int
@@ -143,6 +167,7 @@ class ThreadRows:
             self._count_bits,
             Pinned(workers),
             partials,
+            self._make_refit(),
             output=aligned_zeros((1,), np.int64),
         )
 
@@ -174,16 +199,20 @@ def _make_row_sets(n_words: int, max_leaves: int, log_rows: int) -> RowSets:
         words=aligned_zeros((n_entries,), np.uint32),
         masks=aligned_zeros((n_entries,), np.uint64),
         spans=aligned_zeros((2 * max_leaves, 2), np.int64),
+        free=aligned_zeros((1,), np.int64),
     )
 
 
-def _join(samples: list[Sample], n_outputs: int) -> Targets:
+def _join(samples: list[Sample], loss: Loss) -> Targets:
+    n_outputs = loss.n_outputs
     targets, weights = _end_to_end([sample.targets for sample in samples]), np.empty(0)
     if any(sample.weights is not None for sample in samples):
         weights = _end_to_end([sample.row_weights for sample in samples])
     n_rows = -(-len(targets) // WORD) * WORD
     scores = aligned_zeros((n_outputs, n_rows), np.float64)
-    return Targets(targets, weights, scores, aligned_zeros((n_outputs, 2 * n_rows), np.float64))
+    derivatives = aligned_zeros((n_outputs, 2 * n_rows), np.float64)
+    by_target = np.ascontiguousarray(targets.reshape(len(targets), -1).T)
+    return Targets(by_target, weights, scores, derivatives, loss.parameters(samples))
 
 
 def _end_to_end(parts: list[Array]) -> Array:

@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,8 @@ from fastboost.model.forest import Forest, attach_level_sets
 from fastboost.records import NODE, Floats, Trees
 from fastboost.rows.sorted import Cut, SortedRows
 from fastboost.training.progress import Progress
+
+_ABSENT_SCORE = -40.0  # of a class with no weight: a probability of about 0
 
 
 class Settings(NamedTuple):
@@ -29,6 +32,8 @@ def boost(
     n_features = sample.table.n_features
     (sample,), features = without_idle_features([sample], 1)
     rows = SortedRows(sample, n_classes, settings.gini, settings.n_threads)
+    is_present = np.bincount(sample.targets, minlength=n_classes) > 0  # else its rows weigh 0
+    n_present = int(is_present.sum())
     stumps: list[Cut] = []
     alphas: list[float] = []
     with rows.team:
@@ -37,15 +42,15 @@ def boost(
             if stump.error <= TIE and (rows.is_perfect(stump) or not stumps):
                 # Its true vote is infinite. This one is finite, and still decides alone.
                 stumps.append(stump)
-                alphas.append(sum(alphas) + _vote(TIE, max(n_classes, 2)))
+                alphas.append(sum(alphas) + _vote(TIE, max(n_present, 2)))
                 break
-            if stump.error <= TIE or stump.error >= 1 - 1 / n_classes - TIE:
+            if stump.error <= TIE or stump.error >= 1 - 1 / n_present - TIE:
                 _end_early(stump.error, round_)
                 break
             stumps.append(stump)
-            alphas.append(settings.learning_rate * _vote(stump.error, n_classes))
+            alphas.append(settings.learning_rate * _vote(stump.error, n_present))
             rows.reweight(stump, 2 * alphas[-1])
-            progress(round_ + 1, epsilon=stump.error, alpha=alphas[-1])
+            progress(epsilon=stump.error, alpha=alphas[-1])
 
     epsilon, alpha = np.array([stump.error for stump in stumps]), np.array(alphas)
     forest = _assemble(rows, stumps, alpha, sample, n_classes)
@@ -59,6 +64,8 @@ def boost(
         "bound": _bound(epsilon, alpha),
         "train_error": train_error,
     }
+    if n_classes > 2:
+        forest = replace(forest, base=np.where(is_present, 0.0, _ABSENT_SCORE))
     return forest.renumbered(features, n_features), history
 
 

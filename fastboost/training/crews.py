@@ -6,7 +6,7 @@ import numpy as np
 
 from fastboost.jit import Board, Pinned, aligned_zeros, atomics, is_dismissed, kernel, parallel
 from fastboost.kernels.sampling import FEATURE_STREAM, derive
-from fastboost.records import GROWING_NODE, Array, Binning, Ints, TreeLimits
+from fastboost.records import GROWING_NODE, Array, Binning, Constraints, Ints, TreeLimits
 from fastboost.rows.shards import CrewRows
 from fastboost.rows.threads import ThreadRows
 from fastboost.training.grower import SPARE_SLOTS, Growth, grow
@@ -24,13 +24,26 @@ class Crew(NamedTuple):
 
 
 class Crews:
-    def __init__(self, rows: ThreadRows, binning: Binning, limits: TreeLimits, seed: int) -> None:
+    def __init__(
+        self,
+        rows: ThreadRows,
+        binning: Binning,
+        limits: TreeLimits,
+        constraints: Constraints,
+        seed: int,
+    ) -> None:
         self._team, self._seed = rows.team, seed
         self._trees = np.empty((rows.n_outputs, 2 * limits.max_leaves - 1), GROWING_NODE)
         self._n_nodes = np.empty(rows.n_outputs, np.int64)
         claims = np.zeros(rows.n_outputs, np.int64)
         self._crews = Pinned(
-            Crew(crew_rows, make_growth(rows, binning, limits), self._trees, self._n_nodes, claims)
+            Crew(
+                crew_rows,
+                make_growth(rows, binning, limits, constraints),
+                self._trees,
+                self._n_nodes,
+                claims,
+            )
             for crew_rows in rows.crews
         )
 
@@ -41,7 +54,9 @@ class Crews:
         return [self._trees[output, :size].tobytes() for output, size in sizes]
 
 
-def make_growth(rows: ThreadRows, binning: Binning, limits: TreeLimits) -> Growth:
+def make_growth(
+    rows: ThreadRows, binning: Binning, limits: TreeLimits, constraints: Constraints
+) -> Growth:
     n_bins = int(binning.first_bin[-1])
     affordable = HISTOGRAM_BYTES // (16 * n_bins * len(rows.crews))
     n_slots = SPARE_SLOTS + min(limits.max_leaves, affordable)
@@ -50,9 +65,11 @@ def make_growth(rows: ThreadRows, binning: Binning, limits: TreeLimits) -> Growt
         tree=aligned_zeros((2 * limits.max_leaves - 1,), GROWING_NODE),
         priorities=aligned_zeros((2 * limits.max_leaves - 1,), np.float64),
         free_slots=aligned_zeros((n_slots + 1,), np.int64),
-        scanners=make_scanners(histograms, binning, rows.features_by_task),
+        scanners=make_scanners(histograms, binning, constraints.directions, rows.features_by_task),
         board=rows.team.board,
         limits=limits,
+        constraints=constraints,
+        branch=np.empty(limits.max_leaves, np.int64),
     )
 
 

@@ -1,67 +1,183 @@
 """Gradient boosting."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from fastboost.data.bins import WIDE_FEATURES, BinLimits, fit_bins
 from fastboost.data.sample import Sample, without_idle_features
 from fastboost.losses import Loss
+from fastboost.losses.custom import Custom
 from fastboost.model.forest import Forest, attach_level_sets
-from fastboost.records import GROWING_NODE, NODE, Binning, Floats, TreeLimits, Trees
+from fastboost.records import (
+    GROWING_NODE,
+    NODE,
+    Binning,
+    Constraints,
+    Floats,
+    Ints,
+    TreeLimits,
+    Trees,
+)
 from fastboost.rows.threads import ThreadRows
 from fastboost.training.crews import Crews
-from fastboost.training.progress import Progress
 from fastboost.training.stopping import Stopping
+
+Curves = dict[str, list[float]]  # a value for the initial scores, and one for each round
+
+_MOST_NEWTON_STEPS = 60
 
 
 class Settings(NamedTuple):
     n_rounds: int
     limits: TreeLimits
+    constraints: Constraints
     max_bins: int
     subsample: float
     start_at_zero: bool
-    stopping: Stopping | None
     seed: int
     n_threads: int
 
 
+class Booster:
+    """A fit under way, to `samples[0]` and validated on `samples[1]` if there is one."""
+
+    def __init__(
+        self, samples: list[Sample], loss: Loss, settings: Settings, earlier: Forest | None
+    ) -> None:
+        limits, n_threads = settings.limits, settings.n_threads
+        self.settings, self._earlier, self._n_features = (
+            settings,
+            earlier,
+            samples[0].table.n_features,
+        )
+        self.n_rounds, self.curves = earlier.n_rounds if earlier else 0, Curves()
+        self._samples, self._loss, self._trees = samples, loss, list[bytes]()
+
+        useful, self._features = without_idle_features(samples, limits.min_rows)
+        bin_limits = BinLimits(
+            settings.max_bins, self._n_features > WIDE_FEATURES, limits.min_level_rows
+        )
+        self._binning = fit_bins(useful[0].table, useful[0].weights, bin_limits, n_threads)
+        self.rows = ThreadRows(useful, self._binning, loss, limits.max_leaves, n_threads)
+        constraints = _narrowed(settings.constraints, self._features)
+        self._crews = Crews(self.rows, self._binning, limits, constraints, settings.seed)
+
+    def start(self) -> None:
+        """Set the rows' scores: those of the earlier forest, or else the initial constant."""
+        if self._earlier:
+            self._base = self._earlier.base
+            for k, sample in enumerate(self._samples):
+                scores = self._earlier.scores(sample.table, self.settings.n_threads, sample.offsets)
+                self.rows.scores(k)[:] = scores
+        else:
+            self._base = (
+                np.zeros(self._loss.n_outputs)
+                if self.settings.start_at_zero
+                else self._best_constant()
+            )
+            self._set_scores(self._base)
+
+    def add_round(self) -> None:
+        if self.settings.subsample < 1:
+            self.rows.sample(self.settings.seed, self.n_rounds, self.settings.subsample)
+        self._trees += self._crews.grow_round(self.n_rounds)
+        self.n_rounds += 1
+
+    def forest(self) -> Forest:
+        """The model so far."""
+        grown = _assemble(self._base, self._trees, self._binning).renumbered(
+            self._features, self._n_features
+        )
+        return self._earlier.followed_by(grown) if self._earlier else grown
+
+    def _set_scores(self, base: Floats) -> None:
+        for k, sample in enumerate(self._samples):
+            for output, scores in enumerate(self.rows.scores(k).T):
+                offsets = sample.offsets
+                scores[:] = base[output] + (
+                    0 if offsets is None else offsets[:, min(output, offsets.shape[1] - 1)]
+                )
+
+    def _best_constant(self) -> Floats:
+        loss, (_, targets, weights, offsets, *_) = self._loss, self._samples[0]
+        is_custom = isinstance(loss, Custom)
+        if offsets is not None and loss.link in ("identity", "sorted") and not is_custom:
+            return loss.best_constant(targets.reshape(len(targets), -1) - offsets, weights)
+        base = loss.best_constant(targets, weights)
+        if offsets is not None:
+            base = base - np.average(offsets, axis=0, weights=weights)
+        if is_custom or offsets is not None:
+            for _ in range(_MOST_NEWTON_STEPS):
+                self._set_scores(base)
+                steps = np.clip(self.rows.newton_steps(), -loss.max_step / 2, loss.max_step / 2)
+                base = base + steps
+                if (abs(steps) <= 1e-13 * abs(base)).all():
+                    break
+        return base
+
+
+class Watcher(Protocol):
+    def before_round(self) -> None: ...
+
+    def after_round(self, booster: Booster) -> bool:
+        """Whether to go on."""
+
+
 def boost(
-    samples: list[Sample], loss: Loss, settings: Settings, progress: Progress
-) -> tuple[Forest, Floats]:
-    """Fit to `samples[0]` and validate on `samples[1]`, if there is one.
+    booster: Booster,
+    earlier_curves: Curves,
+    must_match: bool,
+    score: Callable[[Floats], float] | None,
+    stopping: Stopping | None,
+    watcher: Watcher,
+) -> int:
+    """Add rounds until there are enough or something says stop. Return how many to keep."""
 
-    Return the forest, and [round + 1, (training, validation)] losses from the initial scores on.
-    """
-    limits, stopping, n_features = settings.limits, settings.stopping, samples[0].table.n_features
-    samples, features = without_idle_features(samples, limits.min_rows)
-    train = samples[0]
-    bin_limits = BinLimits(settings.max_bins, n_features > WIDE_FEATURES, limits.min_level_rows)
-    binning = fit_bins(train.table, train.weights, bin_limits, settings.n_threads)
-    rows = ThreadRows(samples, binning, loss, limits.max_leaves, settings.n_threads)
-    crews = Crews(rows, binning, limits, settings.seed)
-    base = np.zeros(loss.n_outputs)
-    if not settings.start_at_zero:
-        base = loss.best_constant(train.targets, train.weights)
-    rows.set_scores(base)
+    def measure() -> dict[str, float]:
+        train, validation = booster.rows.differentiate()
+        watched = booster.rows.scores(int(validation is not None))
+        figures = {
+            "train_loss": train,
+            "validation_loss": validation,
+            "score": score and score(watched),
+        }
+        return {name: value for name, value in figures.items() if value is not None}
 
-    watched = len(samples) - 1
-    trees: list[bytes] = []
-    with rows.team:
-        losses = [rows.differentiate()]
-        for round_ in range(settings.n_rounds):
-            if stopping and stopping.should_stop(losses[-1][watched]):
+    with booster.rows.team:
+        booster.start()
+        figures = measure()
+        unknown = [np.nan] * (booster.n_rounds + 1)
+        curves = booster.curves = {
+            name: [*earlier_curves.get(name, unknown)[:-1], now] for name, now in figures.items()
+        }
+        if must_match and any(
+            curves[name] != earlier_curves.get(name)
+            for name in curves
+            if curves[name][-1] == curves[name][-1]
+        ):
+            raise ValueError("The checkpoint comes from a fit to other data. Delete or rename it.")
+        if stopping:
+            stopping.resume(curves, earlier_curves)
+        while booster.n_rounds < booster.settings.n_rounds and not (stopping and stopping.is_done):
+            watcher.before_round()
+            booster.add_round()
+            for name, value in measure().items():
+                curves[name].append(value)
+            if stopping:
+                stopping.observe(curves)
+            if not watcher.after_round(booster):
                 break
-            if settings.subsample < 1:
-                rows.sample(settings.seed, round_, settings.subsample)
-            trees += crews.grow_round(round_)
-            losses.append(rows.differentiate())
-            progress(round_ + 1, train_loss=losses[-1].train, validation_loss=losses[-1].validation)
+    return stopping.best_round if stopping else booster.n_rounds
 
-    history = np.array(losses)
-    n_rounds = 1 + int(history[1:, watched].argmin()) if stopping else settings.n_rounds
-    forest = _assemble(base, trees[: n_rounds * len(base)], binning)
-    return forest.renumbered(features, n_features), history[: n_rounds + 1]
+
+def _narrowed(constraints: Constraints, features: Ints) -> Constraints:
+    directions, groups, _ = constraints
+    return constraints._replace(
+        directions=None if directions is None else directions[features],
+        groups=None if groups is None else np.ascontiguousarray(groups[:, features]),
+    )
 
 
 def _assemble(base: Floats, trees: list[bytes], binning: Binning) -> Forest:

@@ -6,16 +6,18 @@ the right.
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from fastboost.jit import Board, Pinned, inner, is_dismissed, kernel
 from fastboost.jit.simd import as_int, float_bits, float_of_bits
-from fastboost.kernels import splits
+from fastboost.kernels import constraints, splits
 from fastboost.kernels.sampling import derive, sample_features
-from fastboost.kernels.splits import TIE, Objective, Sums
-from fastboost.records import Array, FixedPoint, Floats, Ints, TreeLimits
+from fastboost.kernels.splits import TIE, UNBOUNDED, Objective, Sums
+from fastboost.records import NO_NODE, Array, Constraints, FixedPoint, Floats, Ints, TreeLimits
 from fastboost.rows.seam import TreeRows
 from fastboost.training.scanning import Scanner, choose_split, scan_features
 
-NO_SLOT = _NO_NODE = -1
+NO_SLOT = -1
 _ROOT_SLOT = 0
 SPARE_SLOTS = 2  # kept free, for the children of a node that had to give its histogram up
 
@@ -29,6 +31,8 @@ class Growth(NamedTuple):
     scanners: Pinned[Scanner]
     board: Board
     limits: TreeLimits
+    constraints: Constraints
+    branch: Ints  # scratch, for the features of one branch
 
 
 class Step(NamedTuple):
@@ -49,11 +53,13 @@ def grow(rows: TreeRows, growth: Growth, output: int, seed: int) -> int:
     """
     tree, histograms = growth.tree, growth.scanners[0].histograms
     units = rows.start(output)
-    step = Step(_NO_NODE, (0, 0), (_ROOT_SLOT, NO_SLOT), False, 1)
+    step = Step(NO_NODE, (0, 0), (_ROOT_SLOT, NO_SLOT), False, 1)
     rows.fill_histogram(tree, step.siblings[0], histograms[_ROOT_SLOT])
     while True:
         step = _next_step(growth, units, seed, step)
-        if step.node == _NO_NODE:
+        if step.node == NO_NODE:
+            refitted = rows.refit_leaves(tree[: step.n_nodes])
+            _finish(growth, step.n_nodes, refitted)
             rows.add_leaves(tree[: step.n_nodes])
             return step.n_nodes
         (smaller, larger), slots = step.siblings, step.slots
@@ -67,14 +73,14 @@ def _next_step(growth: Growth, units: FixedPoint, seed: int, done: Step) -> Step
     """Take in the histograms of the last step, and split the best leaf or finish the tree."""
     tree, n_nodes, objective = growth.tree, done.n_nodes, splits.objective_in(units, growth.limits)
     if n_nodes == 1:
-        _plant(growth, objective)
-    node = _NO_NODE
+        _plant(growth, units, objective)
+    node = NO_NODE
     if n_nodes < 2 * growth.limits.max_leaves - 1 and not is_dismissed(growth.board):
         if done.slots[0] != NO_SLOT:
             _open(growth, done, objective, seed)
-        node = _first_best(growth.priorities[:n_nodes])
-    if node == _NO_NODE:
-        _set_values(tree[:n_nodes], objective, units, growth.limits.learning_rate)
+        node = _next_leaf(growth, n_nodes)
+    if node == NO_NODE:
+        _set_values(tree[:n_nodes], objective, units)
         return Step(node, done.siblings, done.slots, False, n_nodes)
     siblings = _branch(growth, node, n_nodes, objective)
     slots = _slots_for_children(growth, tree[node], objective)
@@ -82,10 +88,12 @@ def _next_step(growth: Growth, units: FixedPoint, seed: int, done: Step) -> Step
 
 
 @inner
-def _plant(growth: Growth, objective: Objective) -> None:
+def _plant(growth: Growth, units: FixedPoint, objective: Objective) -> None:
     root = growth.scanners[0].histograms[_ROOT_SLOT]
     last_bin = growth.scanners[0].first_bin[1] - 1  # of the first feature: it sums every row
     _make_leaf(growth.tree[0], (root[0, last_bin], root[1, last_bin]), objective)
+    bound = growth.limits.max_step * units.gradient_scale / units.hessian_scale
+    growth.tree[0].low, growth.tree[0].high = -min(bound, UNBOUNDED), min(bound, UNBOUNDED)
     growth.tree[0].depth = growth.priorities[0] = growth.free_slots[0] = 0
     for slot in range(len(growth.free_slots) - 2, _ROOT_SLOT, -1):
         _release(growth.free_slots, slot)
@@ -103,16 +111,29 @@ def _make_leaf(node: Any, sums: Sums, objective: Objective) -> None:
 
 
 @inner
+def _next_leaf(growth: Growth, n_nodes: int) -> int:
+    """The open leaf with the most gain; when growing depthwise, among the shallowest."""
+    start, stop, tree = 0, n_nodes, growth.tree
+    if growth.limits.depthwise:  # nodes then come in order of depth
+        while start < n_nodes - 1 and growth.priorities[start] == 0:
+            start += 1
+        while tree[stop - 1].depth > tree[start].depth:
+            stop -= 1
+    best = _first_best(growth.priorities[start:stop])
+    return best if best == NO_NODE else start + best
+
+
+@inner
 def _first_best(values: Floats) -> int:
-    """The first of the values that tie for the maximum, or _NO_NODE if all are 0."""
+    """The first of the values that tie for the maximum, or NO_NODE if all are 0."""
     best = 0
     for k in range(len(values)):
         best = max(best, float_bits(values[k]))
     enough = float_of_bits(best) * (1 - TIE)
-    for k in range(len(values) if best else 0):
-        if values[k] >= enough:
+    for k in range(len(values)):
+        if best and values[k] >= enough:
             return k
-    return _NO_NODE
+    return NO_NODE
 
 
 @inner
@@ -124,8 +145,29 @@ def _branch(growth: Growth, node: int, left: int, objective: Objective) -> tuple
     _make_leaf(tree[left + 1], (parent.gradient - gradient, parent.packed - packed), objective)
     tree[left].depth = tree[left + 1].depth = parent.depth + 1
     parent.left = left
+    tree[left].parent = tree[left + 1].parent = node
+    for child in range(left, left + 2):
+        tree[child].value = _step(tree[child], parent, objective)
+    constraints.bound_children(tree, node, _direction(growth, parent))
     growth.priorities[node] = growth.priorities[left] = growth.priorities[left + 1] = 0.0
     return (left, left + 1) if tree[left].n_rows <= tree[left + 1].n_rows else (left + 1, left)
+
+
+@inner
+def _step(node: Any, bounds: Any, objective: Objective) -> float:
+    sums = node.gradient, node.packed
+    return splits.step_and_score(sums, splits.parent_of(bounds), objective)[0]
+
+
+@inner
+def _direction(growth: Growth, split: Any) -> int:
+    """How a split's children must be ordered. Parting missing values off orders nothing."""
+    first_bin, direction = (
+        growth.scanners[0].first_bin,
+        constraints.direction_of(growth.constraints.directions, split.feature),
+    )
+    is_last = split.cut == first_bin[split.feature + 1] - first_bin[split.feature] - 1
+    return constraints.or_zero(direction) * (not is_last)
 
 
 @inner
@@ -155,9 +197,18 @@ def _open(growth: Growth, step: Step, objective: Objective, seed: int) -> None:
         _can_split(growth.tree[siblings[0]], limits, objective),
         slots[1] != NO_SLOT and _can_split(growth.tree[siblings[1]], limits, objective),
     )
-    for k in range(2 if limits.feature_share < 1 else 0):
-        sample_features(derive(seed, siblings[k]), limits.feature_share, search.allowed[k])
-    scan_features(growth.board, len(scanners), scanners, slots, wanted, subtract, objective)
+    _, groups, most_features = growth.constraints
+    if limits.feature_share < 1 or constraints.exists(groups):
+        for k in range(2):
+            allowed = search.allowed[k]
+            constraints.allow_features(
+                growth.tree, siblings[k], groups, most_features, growth.branch, allowed
+            )
+            sample_features(derive(seed, siblings[k]), limits.feature_share, allowed)
+    parents = splits.parent_of(growth.tree[siblings[0]]), splits.parent_of(growth.tree[siblings[1]])
+    scan_features(
+        growth.board, len(scanners), scanners, slots, wanted, parents, subtract, objective
+    )
 
     for k in range(2):
         node = growth.tree[siblings[k]]
@@ -171,13 +222,27 @@ def _open(growth: Growth, step: Step, objective: Objective, seed: int) -> None:
 
 
 @inner
-def _set_values(tree: Array, objective: Objective, units: FixedPoint, rate: float) -> None:
+def _set_values(tree: Array, objective: Objective, units: FixedPoint) -> None:
     """Convert from fixed point: each node's Newton step, and each split's gain."""
     step_unit = units.hessian_scale / units.gradient_scale
     for number in range(len(tree)):
         node = tree[number]
-        node.value = rate * step_unit * splits.newton_step((node.gradient, node.packed), objective)
+        node.value = step_unit * _step(node, node, objective)
         node.gain *= step_unit / units.gradient_scale
+
+
+@kernel
+def _finish(growth: Growth, n_nodes: int, refitted: bool) -> None:
+    """Bring leaves that the rows have refitted back in order, and apply the learning rate."""
+    tree = growth.tree[:n_nodes]
+    if refitted:
+        constraints.average_upward(tree)
+        tree[0].low, tree[0].high = -np.inf, np.inf
+    for number in range(n_nodes):
+        node = tree[number]
+        if refitted and node.left:
+            constraints.bound_children(tree, number, _direction(growth, node))
+        node.value *= growth.limits.learning_rate
 
 
 @inner

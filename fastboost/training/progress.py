@@ -1,18 +1,27 @@
-"""What a fit prints when asked to."""
+"""A progress bar, in a terminal or a notebook."""
 
-import math
+from typing import Self
 
 
 class Progress:
-    """Prints nothing at `verbose=0`, about ten rounds at 1, and every round above that."""
+    """Shows nothing unless `verbose`. Use it in a `with` block."""
 
-    def __init__(self, verbose: int, n_rounds: int) -> None:
-        self._n_rounds = n_rounds
-        self._every = 0 if not verbose else max(1, n_rounds // 10) if verbose == 1 else 1
+    def __init__(self, verbose: int, n_rounds: int, done: int = 0) -> None:
+        self._bar = None
+        if verbose:
+            from tqdm.auto import tqdm  # slow to import, and it warns in some notebooks
 
-    def __call__(self, round_: int, **figures: float) -> None:
-        if self._every and round_ % self._every == 0:
-            known = [
-                f"{name}={value:.5g}" for name, value in figures.items() if not math.isnan(value)
-            ]
-            print(f"[{round_}/{self._n_rounds}]", *known, flush=True)
+            self._bar = tqdm(total=n_rounds, initial=done, unit="round")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+    def __call__(self, **figures: float) -> None:
+        """Count one round."""
+        if self._bar is not None:
+            self._bar.set_postfix({name: f"{value:.5g}" for name, value in figures.items()}, False)
+            self._bar.update()

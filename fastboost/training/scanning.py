@@ -7,9 +7,10 @@ import numpy as np
 from fastboost.jit import Pinned, aligned_zeros, inner, parallel, shared
 from fastboost.jit.simd import as_int
 from fastboost.kernels import heap, splits
+from fastboost.kernels.constraints import direction_of
 from fastboost.kernels.histogram import add_scaled
 from fastboost.kernels.level_splits import best_levels
-from fastboost.kernels.splits import LEAST_GAIN, NO_RANK, Objective
+from fastboost.kernels.splits import LEAST_GAIN, NO_RANK, Objective, Parent
 from fastboost.records import MAX_SPLIT_LEVELS, MISSING_BIN, Array, Binning, Bools, Ints
 
 _CANDIDATE = np.dtype(
@@ -24,18 +25,19 @@ class Scanner(NamedTuple):
     first_bin: Ints  # [feature + 1], shared
     is_categorical: Bools  # [feature], shared
     allowed: Bools  # [sibling, feature], shared
+    directions: Ints | None  # [feature], shared
     features: Ints  # its own, ascending
     found: Array  # [sibling] of _CANDIDATE
     work: Ints | None  # [2, level]; None without categorical features
 
 
 def make_scanners(
-    histograms: Ints, binning: Binning, features_by_task: list[Ints]
+    histograms: Ints, binning: Binning, directions: Ints | None, features_by_task: list[Ints]
 ) -> Pinned[Scanner]:
     allowed = np.ones((2, len(binning.edges)), np.bool_)
     shape = 2, int(np.diff(binning.first_bin).max())
     has_levels = binning.is_categorical.any()
-    common = histograms, binning.first_bin, binning.is_categorical, allowed
+    common = histograms, binning.first_bin, binning.is_categorical, allowed, directions
     return Pinned(
         Scanner(
             *common,
@@ -53,11 +55,14 @@ def scan_features(
     scanners: Pinned[Scanner],
     slots: tuple[int, int],
     wanted: tuple[bool, bool],
+    parents: tuple[Parent, Parent],
     subtract: bool,
     objective: Objective,
 ) -> None:
     """If `subtract`, the second slot still holds the parent's histogram."""
-    histograms, first_bin, is_categorical, allowed, features, found, work = scanners[task]
+    histograms, first_bin, is_categorical, allowed, directions, features, found, work = scanners[
+        task
+    ]
     found[0].rank = found[1].rank = NO_RANK
     for feature in features:
         start, stop = first_bin[feature], first_bin[feature + 1]
@@ -67,14 +72,23 @@ def scan_features(
             if wanted[k] and allowed[k, feature]:
                 sums = histograms[slots[k], 0, start:stop], histograms[slots[k], 1, start:stop]
                 if is_categorical[feature]:
-                    _try_levels(sums[0], sums[1], objective, feature, work, found[k])
+                    _try_levels(sums, parents[k], objective, feature, work, found[k])
                 else:
-                    _try_cuts(sums[0], sums[1], objective, feature, found[k])
+                    direction = direction_of(directions, feature)
+                    _try_cuts(sums, parents[k], direction, objective, feature, found[k])
 
 
 @inner
-def _try_cuts(gradients: Ints, packed: Ints, objective: Objective, feature: int, best: Any) -> None:
-    rank, cut, missing_left = splits.best_cut(gradients, packed, objective)
+def _try_cuts(
+    sums: tuple[Ints, Ints],
+    parent: Parent,
+    direction: int | None,
+    objective: Objective,
+    feature: int,
+    best: Any,
+) -> None:
+    gradients, packed = sums
+    rank, cut, missing_left = splits.best_cut(gradients, packed, parent, direction, objective)
     if rank > best.rank:
         best.rank, best.feature, best.cut = rank, feature, cut
         best.gradient, best.packed = splits.left_sums(gradients, packed, cut, missing_left)
@@ -83,11 +97,17 @@ def _try_cuts(gradients: Ints, packed: Ints, objective: Objective, feature: int,
 
 @shared
 def _try_levels(
-    gradients: Ints, packed: Ints, objective: Objective, feature: int, work: Ints | None, best: Any
+    sums: tuple[Ints, Ints],
+    parent: Parent,
+    objective: Objective,
+    feature: int,
+    work: Ints | None,
+    best: Any,
 ) -> None:
     if work is None:
         return
-    rank, entries, left = best_levels(gradients, packed, objective, work)
+    gradients, packed = sums
+    rank, entries, left = best_levels(gradients, packed, parent, objective, work)
     if rank > best.rank:
         best.rank, best.feature, best.cut = rank, feature, 0
         best.gradient, best.packed = left
@@ -110,15 +130,16 @@ def choose_split(scanners: Pinned[Scanner], k: int, node: Any, objective: Object
             best = other
     if best.rank == NO_RANK:
         return
-    left, total = (best.gradient, best.packed), (node.gradient, node.packed)
+    left, parent = (best.gradient, best.packed), splits.parent_of(node)
     by_level = scanners[0].is_categorical[best.feature]
-    gain = splits.split_gain(
-        left, total, objective.level_l2 if by_level else objective.l2, objective
-    )
-    if gain > LEAST_GAIN * splits.leaf_score(total, objective):
+    l2 = objective.level_l2 if by_level else objective.l2
+    gain = splits.split_gain(left, parent, l2, None, objective)
+    own_score = splits.step_and_score(parent.sums, parent, objective)[1]
+    if gain > max(objective.min_gain, LEAST_GAIN * abs(own_score)):
         node.feature, node.cut, node.gain = best.feature, best.cut, gain
         node.left_gradient, node.left_packed = left
         most_go_left = 2 * splits.row_count(left, objective) > node.n_rows
         node.missing_left = most_go_left if best.missing_left == _UNDECIDED else best.missing_left
-        for level in range(best.cut if by_level else 0):
-            node.levels[level] = best.levels[level]
+        if by_level:
+            for level in range(best.cut):
+                node.levels[level] = best.levels[level]

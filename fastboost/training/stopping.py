@@ -1,44 +1,73 @@
 """Early stopping, and the validation rows that it watches."""
 
-from dataclasses import dataclass
+import math
 
 import numpy as np
 
-from fastboost.records import Array, Ints
+from fastboost.records import Array, Bools, Ints
+
+_WATCHED = {"score": -1, "validation_loss": 1, "train_loss": 1}  # the first that exists; its sign
 
 
-@dataclass
 class Stopping:
-    """Stop after `patience` rounds in a row that do not beat the best loss by more than `tol`."""
+    """Done after `patience` rounds in a row that do not beat the best by more than `tol`."""
 
-    patience: int
-    tol: float | None  # None scales it to the loss, for targets in small units
-    _to_beat: float = np.inf
-    _waited: int = 0
+    def __init__(self, patience: int, tol: float | None) -> None:
+        """A `tol` of None is scaled to the first value, for targets in small units."""
+        self._patience, self._tol = patience, tol
+        self._to_beat = self._best = math.inf
+        self._waited, self.best_round = 0, 1
 
-    def should_stop(self, loss: float) -> bool:
-        """Take the next loss, starting with that of the initial scores."""
-        if self.tol is None:
-            self.tol = 1e-7 * min(loss, 1.0)
-        if loss < self._to_beat:
-            self._to_beat, self._waited = loss - self.tol, 0
+    @property
+    def is_done(self) -> bool:
+        return self._waited >= self._patience
+
+    def resume(self, curves: dict[str, list[float]], earlier: dict[str, list[float]]) -> None:
+        """Take in the rounds so far. If they were measured on other rows, only the last counts."""
+        self._name = next(name for name in _WATCHED if name in curves)
+        values = curves[self._name]
+        if math.isnan(values[-1]):
+            raise ValueError(
+                "Early stopping has nothing to watch. Give scoring, or have the loss function "
+                "return (gradient, hessian, loss)."
+            )
+        same_rows = earlier.get(self._name, [None])[-1] == values[-1]
+        for round_ in range(0 if same_rows else len(values) - 1, len(values)):
+            if not math.isnan(values[round_]):
+                self._take(round_, values[round_])
+
+    def observe(self, curves: dict[str, list[float]]) -> None:
+        self._take(len(curves[self._name]) - 1, curves[self._name][-1])
+
+    def _take(self, round_: int, value: float) -> None:
+        cost = _WATCHED[self._name] * value
+        if self._tol is None:
+            self._tol = 1e-7 * min(abs(cost), 1.0)
+        if round_ and cost < self._best:  # a model has at least one round
+            self._best, self.best_round = cost, round_
+        if cost < self._to_beat:
+            self._to_beat, self._waited = cost - self._tol, 0
         else:
             self._waited += 1
-        return self._waited >= self.patience
 
 
-def split_off(strata: Array, size: float, seed: int) -> tuple[Ints, Ints]:
-    """Return training and validation rows, with each stratum divided in proportion.
-
-    `size` is the number of validation rows. Each stratum keeps a row for training.
-    """
+def at_random(strata: Array, size: int, seed: int) -> Bools:
+    """Hold out about `size` rows, each stratum in proportion."""
     counts = np.bincount(strata)
     quotas = np.diff(np.round(np.cumsum(counts) * size / len(strata)), prepend=0)
-    quotas = np.minimum(quotas, counts - 1)
+    quotas = np.minimum(quotas, counts - 1)  # each stratum keeps a row for training
     shuffled = np.random.RandomState(seed).permutation(len(strata))
     by_stratum = shuffled[np.argsort(strata[shuffled], kind="stable")]
     held_out = np.empty(len(strata), np.bool_)
     held_out[by_stratum] = np.arange(len(strata)) < np.repeat(
         counts.cumsum() - counts + quotas, counts
     )
-    return np.flatnonzero(~held_out), np.flatnonzero(held_out)
+    return held_out
+
+
+def by_group(groups: Ints, size: int, seed: int, latest: bool) -> Bools:
+    """Hold out whole groups, at random or those that end last, until they have `size` rows."""
+    _, from_end, codes, counts = np.unique(groups[::-1], True, True, True)
+    order = np.argsort(from_end) if latest else np.random.RandomState(seed).permutation(len(counts))
+    n_held = min(np.searchsorted(counts[order].cumsum(), size) + 1, len(counts) - 1)
+    return np.isin(codes[::-1], order[:n_held])

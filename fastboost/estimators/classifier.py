@@ -1,0 +1,57 @@
+"""Gradient boosting for classes and labels."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from fastboost.data.targets import encode_classes, has_columns, learn_classes, read_label_sets
+from fastboost.estimators import parameters as p
+from fastboost.estimators.base import ForestClassifier
+from fastboost.estimators.gradient import GradientBoosting
+from fastboost.estimators.gradient_parameters import PARAMETERS
+from fastboost.estimators.reading import class_factors
+from fastboost.records import Array, Floats
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class GradientBoostingClassifier(ForestClassifier, GradientBoosting):
+    __doc__ = f"""Gradient-boosted trees for two or more classes, or for a table of 0/1 labels.
+
+    Parameters
+    ----------
+    loss : "log_loss", "exponential" or callable, default="log_loss"
+        A callable takes (y, raw scores) and returns (gradient, hessian), and may add the loss.
+    class_weight : "balanced" or dict, default=None
+        Multiplies the weights of each class's rows.{PARAMETERS}"""
+
+    loss: Any = "log_loss"
+    class_weight: Any = None
+
+    _kind, _default_loss = "classifier", "log_loss"
+    _rules: ClassVar[dict[str, p.Rule]] = GradientBoosting._rules | {
+        "class_weight": p.one_of(None, "balanced") | p.Rule("a dict", lambda v: isinstance(v, dict))
+    }
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = self.loss != "exponential"
+        tags.classifier_tags.multi_class = self.loss != "exponential"
+        return tags
+
+    def _read_targets(
+        self, y: Any, n_rows: int, argument: str, classes: Array | None
+    ) -> tuple[Array, Array]:
+        if has_columns(y):
+            labels = read_label_sets(y, n_rows, argument)
+            return np.arange(labels.shape[1]), labels
+        if classes is None:
+            return learn_classes(y, n_rows)
+        return classes, encode_classes(y, n_rows, classes, argument)
+
+    def _class_factors(
+        self, classes: Array | None, targets: Array, weights: Floats | None
+    ) -> Floats | None:
+        if self.class_weight is None or classes is None:
+            return None
+        return class_factors(self.class_weight, classes, targets, weights)

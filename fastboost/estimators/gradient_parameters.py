@@ -1,0 +1,164 @@
+"""The parameters that the gradient boosting estimators share, and the limits that they set."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from fastboost.data.sample import Sample
+from fastboost.estimators import parameters as p
+from fastboost.estimators.base import ForestEstimator
+from fastboost.losses import Loss
+from fastboost.records import MAX_BINS, MAX_LEAVES, TreeLimits
+
+_MIN_LEVEL_ROWS = 10
+_LEAST_ROW_HESSIAN = 5e-5  # leaves of rows surer than this only make the model overconfident
+
+PARAMETERS = """
+    n_estimators : int, default=100
+        Rounds. Each grows one tree, or one for each class if there are more than two.
+    learning_rate : float, default=0.1
+        Scales each leaf's Newton step.
+    max_leaf_nodes : int or None, default=31
+        Leaves are split best first, up to this many. None means the limit, 65,536.
+    max_depth : int or None, default=None
+    min_samples_leaf : int, default=20
+        It counts rows, whatever their weight.
+    l2_regularization : float, default=0.0
+        Added to each leaf's sum of hessians.
+    l1_regularization : float, default=0.0
+        Taken from the size of each leaf's sum of gradients.
+    min_split_gain : float, default=0.0
+        A split must gain more than this: twice the fall in the summed loss that it promises.
+    grow_policy : {"best_first", "depthwise"}, default="best_first"
+    monotonic_cst : list or dict, default=None
+        For each feature, or by name or index: 1 if the score must not fall with it, -1 if it
+        must not rise.
+    interaction_cst : "pairwise", "no_interactions" or list of lists, default=None
+        Groups of features, by name or index, that a branch may combine. The rest form a group.
+    max_features : float, default=1.0
+        The share of the features that each node chooses from.
+    subsample : float, default=1.0
+        The chance that a row takes part in a round.
+    max_bins : int, default=255
+        For each numeric feature; missing values have a bin of their own.
+    categorical_features : "from_dtype", None, or list of names, indices or booleans
+        Numeric columns to treat as unordered levels. Text always is.
+    init : None or "zero", default=None
+        Start from the best constant, or from 0.
+    early_stopping : "auto" or bool, default="auto"
+        Stop when the validation loss stalls, and keep the best round. "auto" does so only if
+        `fit` is given `X_val`.
+    validation_fraction : float, int or None, default=0.1
+        The share or number of rows to set aside when stopping early without `X_val`. None
+        watches the training loss.
+    validation_split : {"random", "latest"}, default="random"
+        Which rows to set aside. Either way, `groups` stay whole.
+    scoring : "loss", a scorer's name or a callable, default="loss"
+        What early stopping watches. A callable takes (estimator, X, y); higher is better.
+    n_iter_no_change : int, default=10
+    tol : "auto" or float, default="auto"
+        The least fall in loss that counts. "auto" is 1e-7, times the initial loss if below 1.
+    warm_start : bool, default=False
+        Go on from the fitted model, up to `n_estimators` rounds in all.
+    max_time : float, default=None
+        End with the first round that finishes after this many seconds.
+    checkpoint_interval : float, default=60.0
+        Seconds between writes of the `checkpoint` given to `fit`.
+    n_jobs : int, default=None
+        Threads; by default, every core that the process may use. It never changes the model.
+    random_state : int or RandomState, default=None
+        Seeds row sampling, feature sampling and the validation split.
+    verbose : int, default=0
+        Above 0, shows a progress bar.
+
+    Attributes
+    ----------
+    n_iter_ : int
+        The rounds in the model.
+    train_score_, validation_score_ : ndarray
+        The negative mean loss before the first round and after each. The second is empty
+        without validation rows, and holds the score if there is a `scoring`.
+    history_ : dict of ndarray
+        For each round, `train_loss`, and `validation_loss` and `score` if there are such.
+    """
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class GradientParameters(ForestEstimator):
+    loss: Any
+    n_estimators: int = 100
+    learning_rate: float = 0.1
+    max_leaf_nodes: int | None = 31
+    max_depth: int | None = None
+    min_samples_leaf: int = 20
+    l2_regularization: float = 0.0
+    l1_regularization: float = 0.0
+    min_split_gain: float = 0.0
+    grow_policy: str = "best_first"
+    monotonic_cst: Any = None
+    interaction_cst: Any = None
+    max_features: float = 1.0
+    subsample: float = 1.0
+    max_bins: int = 255
+    categorical_features: Any = "from_dtype"
+    init: str | None = None
+    early_stopping: bool | str = "auto"
+    validation_fraction: float | None = 0.1
+    validation_split: str = "random"
+    scoring: Any = "loss"
+    n_iter_no_change: int = 10
+    tol: float | str = "auto"
+    warm_start: bool = False
+    max_time: float | None = None
+    checkpoint_interval: float = 60.0
+    n_jobs: int | None = None
+    random_state: int | np.random.RandomState | None = None
+    verbose: int = 0
+
+    _history_names = frozenset({"train_loss"})
+    _rules: ClassVar[dict[str, p.Rule]] = {
+        "max_leaf_nodes": p.integer(2, MAX_LEAVES) | p.NONE,
+        "max_depth": p.integer(1) | p.NONE,
+        "min_samples_leaf": p.integer(1),
+        "l2_regularization": p.NON_NEGATIVE,
+        "l1_regularization": p.NON_NEGATIVE,
+        "min_split_gain": p.NON_NEGATIVE,
+        "grow_policy": p.one_of("best_first", "depthwise"),
+        "validation_split": p.one_of("random", "latest"),
+        "scoring": p.Rule("a name", lambda v: isinstance(v, str)) | p.CALLABLE,
+        "warm_start": p.BOOLEAN,
+        "max_time": p.POSITIVE | p.NONE,
+        "checkpoint_interval": p.NON_NEGATIVE,
+        "max_features": p.FLOAT_SHARE,
+        "subsample": p.SHARE,
+        "max_bins": p.integer(2, MAX_BINS),
+        "init": p.one_of(None, "zero"),
+        "early_stopping": p.BOOLEAN | p.one_of("auto"),
+        "validation_fraction": p.PART | p.integer(1) | p.NONE,
+        "n_iter_no_change": p.integer(1),
+        "tol": p.NON_NEGATIVE | p.one_of("auto"),
+    }
+
+    def _limits(self, train: Sample, weight_unit: float, loss: Loss) -> TreeLimits:
+        n_rows = train.table.n_rows
+        row_hessian = train.total_weight / n_rows * loss.hessian_unit(train)
+        min_rows = int(min(self.min_samples_leaf, n_rows))
+        min_level_rows = min(min_rows, _MIN_LEVEL_ROWS)
+        max_depth = int(min(self.max_depth or MAX_LEAVES, MAX_LEAVES))
+        most_leaves = self.max_leaf_nodes or MAX_LEAVES, 2 ** min(max_depth, 32), n_rows // min_rows
+        return TreeLimits(
+            max_leaves=int(min(most_leaves)),
+            max_depth=max_depth,
+            min_rows=min_rows,
+            min_level_rows=min_level_rows,
+            min_hessian=(min_rows - 1) * _LEAST_ROW_HESSIAN * row_hessian,
+            level_l2=(min_level_rows - 1) * row_hessian,
+            feature_share=float(self.max_features),
+            l2=float(self.l2_regularization) / weight_unit,
+            max_step=loss.max_step,
+            learning_rate=float(self.learning_rate),
+            l1=float(self.l1_regularization) / weight_unit or None,
+            min_gain=float(self.min_split_gain) / weight_unit,
+            depthwise=self.grow_policy == "depthwise",
+        )

@@ -1,0 +1,58 @@
+"""From the arguments of `fit` to checked samples."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastboost.data.sample import Sample
+from fastboost.data.schema import Schema
+from fastboost.data.table import Table
+from fastboost.data.targets import read_weights
+from fastboost.records import Array, Floats, Ints
+
+
+class Training(NamedTuple):
+    schema: Schema
+    classes: Array | None
+    sample: Sample
+    weight_unit: float  # what a weight of 1 in the sample stands for
+
+
+class Weights(NamedTuple):
+    values: Floats | None  # the largest is near 1
+    unit: float  # the power of two that they were divided by
+    kept: Ints | None  # the rows whose weight is not 0; None if that is all
+
+    def sample(self, table: Table, targets: Array, **columns: Any) -> Sample:
+        whole = Sample(table, targets, self.values, **columns)
+        return whole if self.kept is None else whole.take(self.kept)
+
+
+def scale_weights(weights: Floats | None) -> Weights:
+    if weights is None:
+        return Weights(None, 1.0, None)
+    exponent = int(np.frexp(weights.max())[1]) - 1
+    weights = np.ldexp(weights, -exponent)
+    return Weights(weights, 2.0**exponent, None if weights.all() else np.flatnonzero(weights))
+
+
+def class_factors(
+    class_weight: Any, classes: Array, labels: Array, weights: Floats | None
+) -> Floats:
+    """What `class_weight` multiplies each class's rows by."""
+    if labels.ndim > 1:
+        raise ValueError("class_weight needs one label a row. With several, use sample_weight.")
+    if isinstance(class_weight, str):
+        totals = np.bincount(labels, scale_weights(weights).values, len(classes))
+        even = totals.sum() / np.count_nonzero(totals)
+        return np.divide(even, totals, out=np.zeros(len(classes)), where=totals > 0)
+    unknown = [label for label in class_weight if label not in classes.tolist()]
+    # A fold may lack a rare class, so extra keys are an error only beside a class without one.
+    if unknown and any(label not in class_weight for label in classes.tolist()):
+        raise ValueError(
+            f"class_weight has {unknown[0]!r}, but the classes are {classes.tolist()}."
+        )
+    factors = [class_weight.get(label, 1.0) for label in classes.tolist()]
+    checked = read_weights(factors, len(classes), "class_weight")
+    assert checked is not None
+    return checked

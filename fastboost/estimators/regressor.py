@@ -1,0 +1,69 @@
+"""Gradient boosting for numeric targets."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any, ClassVar
+
+from sklearn.base import RegressorMixin
+
+from fastboost.data.targets import read_matrix
+from fastboost.estimators import parameters as p
+from fastboost.estimators.base import squeezed
+from fastboost.estimators.gradient import GradientBoosting
+from fastboost.estimators.gradient_parameters import PARAMETERS
+from fastboost.losses import LOSSES
+from fastboost.records import MAX_TARGET, Array, Floats
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class GradientBoostingRegressor(RegressorMixin, GradientBoosting):
+    __doc__ = f"""Gradient-boosted trees for one or several numeric targets.
+
+    Parameters
+    ----------
+    loss : str or callable, default="squared_error"
+        One of {", ".join(sorted(LOSSES["regressor"]))}.
+        A callable takes (y, raw scores) and returns (gradient, hessian), and may add the loss.
+    quantile : float or rising list of floats, default=None
+        For the quantile loss. Several give a column each, and never cross.
+    alpha : float, default=0.9
+        For the Huber loss: the share of the residuals that count as squared.
+    power : float, default=1.5
+        For the Tweedie loss: between 1 (Poisson) and 2 (gamma).{PARAMETERS}"""
+
+    loss: Any = "squared_error"
+    quantile: Any = None
+    alpha: float = 0.9
+    power: float = 1.5
+
+    _kind, _default_loss = "regressor", "squared_error"
+    _rules: ClassVar[dict[str, p.Rule]] = GradientBoosting._rules | {
+        "quantile": p.PART | p.QUANTILES | p.NONE,
+        "alpha": p.PART,
+        "power": p.Rule(
+            "a number between 1 and 2", lambda v: isinstance(v, Real) and 1 < float(v) < 2
+        ),
+    }
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        tags.target_tags.positive_only = self.loss in ("poisson", "gamma", "tweedie")
+        return tags
+
+    def predict(self, X: Any, *, offset: Any = None) -> Floats:
+        """As (rows,), or (rows, targets or quantiles). `offset` is added to the raw scores."""
+        return squeezed(self._linked(self._scores(X, offset)))
+
+    def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[Floats]:
+        """`predict` after each round."""
+        return (squeezed(self._linked(scores)) for scores in self._staged_scores(X, offset))
+
+    def _read_targets(
+        self, y: Any, n_rows: int, argument: str, classes: Array | None
+    ) -> tuple[None, Array]:
+        targets = read_matrix(y, n_rows, argument)
+        if 0 < max(targets.max(), -targets.min()) < 1 / MAX_TARGET:  # its squares would vanish
+            raise ValueError(f"{argument} is all below {1 / MAX_TARGET:g} in size. Rescale it.")
+        return None, targets

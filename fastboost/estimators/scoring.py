@@ -1,0 +1,53 @@
+"""The score that `scoring` asks for after each round."""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from sklearn.metrics import get_scorer, get_scorer_names
+from sklearn.utils import _safe_indexing
+
+from fastboost.data.sample import Sample
+from fastboost.losses import Loss
+from fastboost.losses.metrics import compiled_metric
+from fastboost.model.fitted import Fitted
+from fastboost.model.links import LINKS
+from fastboost.records import Floats
+
+
+def make_scorer(
+    estimator: Any,
+    loss: Loss,
+    sample: Sample,
+    given: tuple[Any, Any],
+    snapshot: Callable[[], Fitted],
+) -> Callable[[Floats], float] | None:
+    """A function of the sample's raw scores. `given` is the user's X and y that it came from."""
+    scoring = estimator.scoring
+    if isinstance(scoring, str) and scoring == "loss":
+        return None
+    if isinstance(scoring, str):
+        if metric := compiled_metric(scoring, sample, loss):
+            return lambda scores: metric(np.ascontiguousarray(LINKS[loss.link].apply(scores)))
+        if scoring not in get_scorer_names():
+            raise ValueError(
+                f"scoring must be 'loss', a scorer's name or a callable; got {scoring!r}."
+            )
+
+    scorer = get_scorer(scoring)
+    X, y = (part if sample.origins is None else _rows_of(part, sample.origins) for part in given)
+    weights = {} if sample.weights is None else {"sample_weight": sample.weights}
+    if not isinstance(scoring, str) and not hasattr(scoring, "_score_func"):
+        weights = {}  # a plain callable takes three arguments
+
+    def score(scores: Floats) -> float:
+        so_far = copy.copy(estimator)
+        so_far._model, so_far._known = snapshot(), (X, scores)
+        return float(scorer(so_far, X, y, **weights))
+
+    return score
+
+
+def _rows_of(table: Any, rows: Any) -> Any:
+    return _safe_indexing(table.tocsr() if hasattr(table, "tocsr") else table, rows)

@@ -1,0 +1,56 @@
+"""Weighted quantiles by selection, without sorting."""
+
+import numpy as np
+
+from fastboost.jit import inner, kernel
+from fastboost.jit.simd import as_int
+from fastboost.records import Floats
+
+_TIE = 1e-12  # of the total weight
+
+
+@kernel
+def weighted_quantile(values: Floats, weights: Floats, quantile: float) -> float:
+    """The least value with this share of the weight at or below it. Both arrays are reordered.
+
+    If that is exactly the share, the result is midway to the next value, as for a median.
+    """
+    total = 0.0
+    for weight in weights:
+        total += weight
+    wanted, slack, next_value, draw = quantile * total, _TIE * total, np.inf, 1
+    while True:
+        draw = draw * 48271 % 2147483647  # no order of the rows is slow
+        pivot = values[draw % len(values)]
+        n_below, below, equal, above = _part(values, weights, pivot)
+        if n_below and below >= wanted - slack:
+            values, weights, next_value = values[:n_below], weights[:n_below], pivot
+        elif below + equal >= wanted - slack or above == np.inf:
+            next_value = min(next_value, above)
+            is_exact = below + equal <= wanted + slack and next_value < np.inf
+            return pivot / 2 + next_value / 2 if is_exact else pivot
+        else:
+            wanted, n_above = wanted - below - equal, n_below
+            for k in range(np.uint64(n_below), np.uint64(len(values))):
+                value = values[k]
+                values[np.uint64(n_above)], weights[np.uint64(n_above)] = value, weights[k]
+                n_above += value > pivot
+            values, weights = values[n_below:n_above], weights[n_below:n_above]
+
+
+@inner
+def _part(values: Floats, weights: Floats, pivot: float) -> tuple[int, float, float, float]:
+    """Move the values below the pivot to the front, with no branch to mispredict.
+
+    Return their number, their weight, the pivot's weight, and the least value above it.
+    """
+    n_below, below, equal, above = np.uint64(0), 0.0, 0.0, np.inf
+    for k in range(len(values)):
+        value, weight = values[k], weights[k]
+        values[k], weights[k] = values[n_below], weights[n_below]
+        values[n_below], weights[n_below] = value, weight
+        n_below += np.uint64(value < pivot)
+        below += weight * (value < pivot)
+        equal += weight * (value == pivot)
+        above = min(above, value if value > pivot else np.inf)
+    return as_int(n_below), below, equal, above

@@ -1,0 +1,77 @@
+"""The user's own loss: `function(y, raw)` returns (gradient, hessian), and may add the loss."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from fastboost.data.sample import Sample
+from fastboost.jit import takes_two_numbers
+from fastboost.kernels.derivatives import Targets, elementwise, over_blocks
+from fastboost.losses.base import Loss
+from fastboost.records import Array, Floats
+
+_WANTED = "loss(y, raw) must return (gradient, hessian) or (gradient, hessian, loss)"
+
+
+@over_blocks
+def _computed_already(rows: Targets, start: int, stop: int, scratch: Floats) -> None:
+    for row in range(start, stop):
+        scratch[0, row - start] = rows.parameters[0, row]
+
+
+@lru_cache(maxsize=16)
+def _compiled(function: Callable[..., Any]) -> Callable[..., None]:
+    n_results = len(function(1.0, 1.0))
+    if n_results not in (2, 3):
+        raise ValueError(f"{_WANTED}.")
+
+    def formula(target: float, score: float, a: float, b: float) -> tuple[float, ...]:
+        result = function(target, score)
+        loss = float(result[-1]) if n_results == 3 else np.nan
+        return loss, float(result[0]), max(float(result[1]), 0.0)
+
+    return elementwise(formula, cache=False)  # the cache cannot see the user's source change
+
+
+class Custom(Loss):
+    """It has the outputs, link and step bound of the estimator's default loss."""
+
+    def __init__(self, function: Callable[..., Any], default: Loss) -> None:
+        self._function, self.task, self.n_outputs = function, default.task, default.n_outputs
+        self.link, self.max_step = default.link, default.max_step
+        self._is_compiled = self.link != "softmax" and takes_two_numbers(function)
+        self.differentiate = _compiled(function) if self._is_compiled else _computed_already
+
+    def best_constant(self, targets: Array, weights: Floats | None) -> Floats:
+        return np.zeros(self.n_outputs)  # Newton steps go on from here
+
+    def parameters(self, samples: list[Sample]) -> Floats:
+        if self._is_compiled:
+            return super().parameters(samples)
+        self._targets = [
+            sample.targets.astype(np.int64 if self.task.n_classes else np.float64)
+            for sample in samples
+        ]
+        return np.full((1, sum(map(len, self._targets))), np.nan)  # each row's loss
+
+    def prepare(self, rows: Targets, n_train: int) -> None:
+        for k, y in enumerate([] if self._is_compiled else self._targets):
+            start, stop = k * n_train, k * n_train + len(y)
+            raw = rows.scores[:, start:stop].T
+            raw = (raw[:, 0] if self.n_outputs == 1 else raw).copy()
+            results = self._function(y.copy(), raw)
+            try:
+                gradients, hessians, *losses = results
+                (gradients, hessians), (losses,) = (
+                    [np.broadcast_to(part, raw.shape) for part in (gradients, hessians)],
+                    losses or [np.nan],
+                )
+                rows.parameters[0, start:stop] = (
+                    np.mean(losses, axis=1) if np.ndim(losses) == 2 else losses
+                )
+            except (TypeError, ValueError) as error:
+                raise ValueError(f"{_WANTED}, each of shape {raw.shape}.") from error
+            rows.derivatives[:, 2 * start : 2 * stop : 2] = gradients.T
+            rows.derivatives[:, 2 * start + 1 : 2 * stop : 2] = np.maximum(hessians.T, 0)

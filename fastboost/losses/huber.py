@@ -1,0 +1,50 @@
+"""Huber loss: squared up to the `alpha` quantile of the absolute residuals, and linear beyond."""
+
+import numpy as np
+
+from fastboost.data.sample import Sample
+from fastboost.kernels.derivatives import Targets, elementwise
+from fastboost.losses.base import Loss, by_column, quantile_of
+from fastboost.records import Array, Floats
+
+_SAMPLE_ROWS = 8192
+
+
+@elementwise
+def _huber(target: float, score: float, delta: float, first_delta: float) -> tuple[float, ...]:
+    # The reported loss keeps the first round's delta, so that rounds can be compared. A hessian
+    # of 1 bounds the true one, so that a step cannot overshoot.
+    error = score - target
+    squared_part = min(abs(error), first_delta)
+    return squared_part * (abs(error) - squared_part / 2), max(-delta, min(error, delta)), 1.0
+
+
+class Huber(Loss, kind="regressor", name="huber"):
+    differentiate = staticmethod(_huber)
+
+    def best_constant(self, targets: Array, weights: Floats | None) -> Floats:
+        return np.array([quantile_of(column, weights, 0.5) for column in by_column(targets)])
+
+    def parameters(self, samples: list[Sample]) -> Floats:
+        train = samples[0]
+        # The same rows in every round, spread by the golden ratio against periodic tables.
+        n_rows = len(train.targets)
+        spread = np.arange(_SAMPLE_ROWS) * 0.6180339887498949 % 1 * n_rows
+        self._rows = (
+            np.sort(spread.astype(np.int64)) if n_rows > _SAMPLE_ROWS else np.arange(n_rows)
+        )
+        self._weights = train.row_weights[self._rows]
+        centred = by_column(train.targets) - (0 if train.offsets is None else train.offsets.T)
+        medians = self.best_constant(centred.T, train.weights)
+        deltas = self._deltas(centred[:, self._rows] - medians[:, None])
+        return np.column_stack([deltas, deltas])
+
+    def prepare(self, rows: Targets, n_train: int) -> None:
+        rows.parameters[:, 0] = self._deltas(
+            rows.targets[:, self._rows] - rows.scores[:, self._rows]
+        )
+
+    def _deltas(self, residuals: Floats) -> list[float]:
+        """If most residuals are 0, the largest stands in, or nothing would be learned."""
+        alpha = self.task.options["alpha"]
+        return [quantile_of(r, self._weights, alpha) or r.max() or 1e100 for r in np.abs(residuals)]

@@ -1,0 +1,49 @@
+"""Pinball loss and absolute error. They have no curvature, so leaves take quantiles."""
+
+import numpy as np
+
+from fastboost.data.sample import Sample
+from fastboost.kernels.derivatives import elementwise
+from fastboost.losses.base import Loss, Task, by_column, quantile_of
+from fastboost.records import Array, Floats
+
+
+@elementwise
+def _pinball(target: float, score: float, over: float, under: float) -> tuple[float, ...]:
+    error = score - target
+    slope = over if error > 0 else -under if error < 0 else 0.0
+    return slope * error, slope, 1.0
+
+
+class Absolute(Loss, kind="regressor", name="absolute_error"):
+    differentiate = staticmethod(_pinball)
+    leaf_quantiles: Floats
+
+    def __init__(self, task: Task) -> None:
+        super().__init__(task)
+        self.leaf_quantiles = np.full(task.n_targets, 0.5)
+
+    def parameters(self, samples: list[Sample]) -> Floats:
+        return np.ones((self.n_outputs, 2))
+
+    def best_constant(self, targets: Array, weights: Floats | None) -> Floats:
+        columns = np.broadcast_to(by_column(targets), (self.n_outputs, len(targets)))
+        pairs = zip(columns, self.leaf_quantiles, strict=True)
+        return np.array([quantile_of(column, weights, quantile) for column, quantile in pairs])
+
+
+class Quantile(Absolute, kind="regressor", name="quantile"):
+    def __init__(self, task: Task) -> None:
+        super().__init__(task)
+        if task.options["quantile"] is None:
+            raise ValueError("loss='quantile' needs quantile, such as 0.9 or [0.05, 0.5, 0.95].")
+        quantiles = np.array(task.options["quantile"], float, ndmin=1)
+        if len(quantiles) == 1:
+            self.leaf_quantiles[:] = quantiles
+        elif task.n_targets == 1:
+            self.n_outputs, self.leaf_quantiles, self.link = len(quantiles), quantiles, "sorted"
+        else:
+            raise ValueError(f"Several quantiles need one target, but y has {task.n_targets}.")
+
+    def parameters(self, samples: list[Sample]) -> Floats:
+        return np.column_stack([1 - self.leaf_quantiles, self.leaf_quantiles])

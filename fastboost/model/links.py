@@ -1,0 +1,29 @@
+"""From raw scores [row, output] to predictions or probabilities."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit, softmax
+
+from fastboost.records import Floats
+
+
+class Link(NamedTuple):
+    apply: Callable[[Floats], Floats]
+    gives_probabilities: bool
+
+
+def _two_classes(log_odds: Floats) -> Floats:
+    return expit(np.hstack([-log_odds, log_odds]))
+
+
+LINKS = {
+    "identity": Link(lambda scores: scores, False),
+    "log": Link(lambda scores: np.exp(np.minimum(scores, 700)), False),
+    "sorted": Link(lambda scores: np.sort(scores, axis=1), False),  # quantiles must not cross
+    "logit": Link(_two_classes, True),
+    "half_logit": Link(lambda scores: _two_classes(2 * scores), True),
+    "softmax": Link(lambda scores: softmax(scores, axis=1), True),
+    "labels": Link(expit, True),
+}

@@ -1,0 +1,228 @@
+"""Scoring, validation splits, warm starts, callbacks, time budgets and checkpoints."""
+
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import sklearn
+from numpy.testing import assert_allclose, assert_array_equal, assert_equal
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.inspection import partial_dependence, permutation_importance
+from sklearn.metrics import get_scorer, make_scorer, mean_pinball_loss, mean_tweedie_deviance
+from sklearn.model_selection import cross_val_score
+from tables import classes, plain, with_levels
+
+import fastboost
+from fastboost import GradientBoostingClassifier, GradientBoostingRegressor
+
+SCORERS = {
+    "neg_mean_pinball_loss": make_scorer(mean_pinball_loss, alpha=0.8, greater_is_better=False),
+    "neg_mean_tweedie_deviance": make_scorer(
+        mean_tweedie_deviance, power=1.5, greater_is_better=False
+    ),
+}
+
+
+@pytest.mark.parametrize(
+    ("scoring", "loss"),
+    [
+        *((name, "log_loss") for name in ("neg_log_loss", "roc_auc", "accuracy", "f1")),
+        *(
+            (f"neg_{name}_error", "squared_error")
+            for name in ("root_mean_squared", "mean_squared", "mean_absolute")
+        ),
+        *((f"neg_mean_{name}_deviance", name) for name in ("poisson", "gamma", "tweedie")),
+        ("neg_mean_pinball_loss", "quantile"),
+        ("r2", "poisson"),
+    ],
+)
+def test_a_named_score_is_scikit_learns(scoring, loss):
+    X, y = plain(1000)
+    y, weights = y > 0 if loss == "log_loss" else np.exp(y), np.arange(1000) % 3
+    model = (
+        GradientBoostingClassifier()
+        if loss == "log_loss"
+        else GradientBoostingRegressor(quantile=0.8)
+    )
+    model.set_params(loss=loss, scoring=scoring, n_estimators=3, early_stopping=False)
+    model.fit(X[:600], y[:600], X_val=X[600:], y_val=y[600:], sample_weight_val=weights[600:])
+    scorer = SCORERS.get(scoring) or get_scorer(scoring)
+    assert_allclose(
+        model.validation_score_[-1], scorer(model, X[600:], y[600:], sample_weight=weights[600:])
+    )
+
+
+def test_a_callable_score_decides_the_best_round():
+    X, y = plain()
+    frame, y = pd.DataFrame(X, columns=list("abcd")), np.where(y > 0, "up", "down")
+
+    def nearest_to_seven(estimator, X_val, y_val):
+        assert_array_equal(y_val, y[X_val.index])
+        assert_array_equal(estimator.predict_proba(X_val), estimator.predict_proba(X_val.copy()))
+        return -abs(estimator.n_iter_ - 7)
+
+    model = GradientBoostingClassifier(scoring=nearest_to_seven, early_stopping=True).fit(frame, y)
+    assert_array_equal(model.validation_score_, range(-7, 1))
+
+
+def held_out_rows(groups=None, **parameters):
+    seen = []
+    model = GradientBoostingRegressor(
+        scoring=lambda _, X, y: seen.append(y) or 0,
+        early_stopping=True,
+        n_estimators=1,
+        **parameters,
+    )
+    model.fit(plain()[0], np.arange(500), groups=groups)
+    return seen[0]
+
+
+def test_the_split_can_take_the_latest_rows_and_keeps_groups_whole():
+    assert_array_equal(held_out_rows(validation_split="latest"), range(450, 500))
+    days = np.char.add("day ", (np.arange(500) // 40).astype(str))
+    assert_array_equal(held_out_rows(days, validation_split="latest"), range(440, 500))
+    patients = np.random.default_rng(0).integers(60, size=500)
+    rows = held_out_rows(patients, random_state=0)
+    assert_array_equal(rows, np.flatnonzero(np.isin(patients, patients[rows])))
+    assert 50 <= len(rows) < 70
+    with pytest.raises(ValueError, match="cannot be split off"):
+        held_out_rows(np.zeros(500))
+
+
+def assert_same_fit(model, other, X):
+    assert_equal(model.history_, other.history_)
+    assert_array_equal(model.apply(X), other.apply(X))
+    assert_array_equal(model.predict(X), other.predict(X))
+
+
+@pytest.mark.parametrize("loss", ["squared_error", "huber", "absolute_error", "log_loss"])
+@pytest.mark.parametrize("early_stopping", [False, True])
+def test_a_warm_start_equals_one_long_fit(loss, early_stopping, tmp_path):
+    X, y = with_levels(*plain(), seed=0, n_levels=8)
+    make, y = (
+        (GradientBoostingClassifier, classes(y, 3))
+        if loss == "log_loss"
+        else (GradientBoostingRegressor, y)
+    )
+    parameters = {
+        "loss": loss,
+        "max_features": 0.5,
+        "subsample": 0.8,
+        "learning_rate": 0.4,
+        "categorical_features": [0],
+        "random_state": 0,
+        "early_stopping": early_stopping,
+        "n_iter_no_change": 4,
+    }
+    model = make(warm_start=True, **parameters)
+    for n_rounds in range(1, 31):
+        model.set_params(n_estimators=n_rounds).fit(X, y, offset=X[:, 2]).save(tmp_path / "model")
+        model = fastboost.load(tmp_path / "model").set_params(random_state=None)
+    assert_same_fit(model, make(n_estimators=30, **parameters).fit(X, y, offset=X[:, 2]), X)
+
+
+def test_a_warm_start_that_cannot_go_on_is_refused():
+    X, y = plain()
+    model = GradientBoostingRegressor(warm_start=True, n_estimators=5).fit(X, y)
+    with pytest.raises(ValueError, match="less than the 5 rounds"):
+        model.set_params(n_estimators=4).fit(X, y)
+    with pytest.raises(ValueError, match="another loss"):
+        model.set_params(n_estimators=6, loss="poisson").fit(X, abs(y))
+
+
+def test_a_callback_sees_each_round_and_can_stop(gradient):
+    X, y, seen = *plain(), []
+
+    def stop_at_four(round_, figures):
+        seen.append(figures["train_loss"])
+        return round_ == 4
+
+    assert_array_equal(
+        gradient.make().fit(X, gradient.target(y), callback=stop_at_four).history_["train_loss"],
+        seen,
+    )
+    assert len(seen) == 4
+
+
+def test_scikit_learns_callbacks():
+    callbacks = pytest.importorskip("sklearn.callback")
+    X, y = plain()
+    monitor = callbacks.ScoringMonitor(scoring="r2")
+    model = GradientBoostingRegressor(n_estimators=4).set_callbacks(monitor).fit(X, y)
+    logged = [row["r2"] for row in monitor.get_logs().data if row["task_name"] == "round"]
+    assert_allclose(
+        logged, [1 - np.mean((y - stage) ** 2) / y.var() for stage in model.staged_predict(X)]
+    )
+
+
+def test_a_time_budget_ends_the_fit_with_a_usable_model(monkeypatch):
+    X, y = plain()
+    model, clock = GradientBoostingRegressor(max_time=100), [0]
+    monkeypatch.setattr(time, "monotonic", lambda: clock[-1])
+    model.fit(X, y, callback=lambda round_, _: clock.append(30 * round_))
+    assert_same_fit(model, GradientBoostingRegressor(n_estimators=5).fit(X, y), X)
+
+
+KILLED = """
+import os, sys, fastboost
+from tables import plain
+model = fastboost.GradientBoostingRegressor(**{parameters!r})
+model.fit(*plain(), checkpoint=sys.argv[1], callback=lambda round_, _: round_ == 13 and os._exit(9))
+"""
+
+
+def test_a_killed_fit_resumes_to_the_identical_model(tmp_path):
+    X, y = plain()
+    parameters = {
+        "subsample": 0.7,
+        "early_stopping": True,
+        "random_state": 1,
+        "checkpoint_interval": 0,
+    }
+    path, rounds = tmp_path / "checkpoint", []
+    command = [sys.executable, "-c", KILLED.format(parameters=parameters), path]
+    assert subprocess.run(command, cwd=Path(__file__).parent).returncode == 9
+    assert fastboost.load(path).n_iter_ == 13
+
+    with pytest.raises(ValueError, match="other data"):
+        GradientBoostingRegressor(**parameters).fit(X, y + 1, checkpoint=path)
+    with pytest.raises(ValueError, match="another max_depth"):
+        GradientBoostingRegressor(**parameters, max_depth=2).fit(X, y, checkpoint=path)
+    resumed = GradientBoostingRegressor(**parameters).fit(
+        X, y, checkpoint=path, callback=lambda k, _: rounds.append(k)
+    )
+    assert rounds[0] == 14
+    assert_same_fit(resumed, GradientBoostingRegressor(**parameters).fit(X, y), X)
+
+
+def test_metadata_is_routed_to_fit():
+    X, y = plain()
+    offset = 100 * np.random.default_rng(0).normal(size=500)
+
+    def spread(estimator, X, y):
+        return estimator.predict(X).std()
+
+    with sklearn.config_context(enable_metadata_routing=True):
+        model = GradientBoostingRegressor().set_fit_request(offset=True)
+        assert (
+            cross_val_score(model, X, y + offset, params={"offset": offset}, scoring=spread).max()
+            < 2
+        )
+
+
+def test_calibration_and_inspection():
+    X, y = plain(1000)
+    frame = pd.DataFrame({"x": X[:, 0], "noise": np.where(X[:, 1] > 0, "a", "b")})
+    assert (
+        CalibratedClassifierCV(GradientBoostingClassifier()).fit(frame, y > 0).score(frame, y > 0)
+        > 0.8
+    )
+    model = GradientBoostingRegressor(monotonic_cst={"x": 1}).fit(frame, y)
+    dependence = partial_dependence(model, frame, ["x"], grid_resolution=10)
+    assert_allclose(dependence["average"][0], dependence["grid_values"][0], atol=0.3)
+    signal, noise = permutation_importance(model, frame, y, random_state=0).importances_mean
+    assert signal > 1 > 0.1 > noise

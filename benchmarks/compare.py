@@ -10,12 +10,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from benchmarks import libraries
+from benchmarks import libraries, losses
 from benchmarks.cases import groups
 from benchmarks.measure import measure
 from benchmarks.suite.tables import dense
 
-GROUPS = ["gradient", "adaboost", "tables", "scaling", "frames"]
+GROUPS = ["gradient", "adaboost", "tables", "losses", "scaling", "frames"]
 
 
 def compare(group, cases, n_threads):
@@ -105,6 +105,8 @@ def main():
         if group in libraries.BY_GROUP:
             if cases := [c for c in groups(arguments.data)[group] if arguments.only in c.name]:
                 compare(group, cases, arguments.threads)
+        elif group == "losses":
+            losses.compare(arguments.data, arguments.threads)
         else:
             {"scaling": scaling, "frames": frames}[group](arguments.threads)
 

@@ -1,5 +1,6 @@
 """Scoring, validation splits, warm starts, callbacks, time budgets and checkpoints."""
 
+import inspect
 import subprocess
 import sys
 import time
@@ -151,7 +152,9 @@ def test_a_callback_sees_each_round_and_can_stop(gradient):
 def test_scikit_learns_callbacks():
     callbacks = pytest.importorskip("sklearn.callback")
     X, y = plain()
-    monitor = callbacks.ScoringMonitor(scoring="r2")
+    monitor = callbacks.ScoringMonitor(
+        **{next(iter(inspect.signature(callbacks.ScoringMonitor).parameters)): "r2"}
+    )  # its name varies
     model = GradientBoostingRegressor(n_estimators=4).set_callbacks(monitor).fit(X, y)
     logged = [row["r2"] for row in monitor.get_logs().data if row["task_name"] == "round"]
     assert_allclose(

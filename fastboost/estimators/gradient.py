@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.utils import check_random_state
@@ -16,9 +16,9 @@ from fastboost.data.targets import read_groups, read_offsets, read_weights
 from fastboost.estimators.constraints import read_constraints
 from fastboost.estimators.gradient_parameters import GradientParameters
 from fastboost.estimators.parameters import to_json
-from fastboost.estimators.reading import Training, scale_weights
+from fastboost.estimators.reading import Given, Training, scale_weights
 from fastboost.estimators.scoring import make_scorer
-from fastboost.estimators.watching import CallbackSupportMixin, watching, with_callbacks
+from fastboost.estimators.watching import CallbackSupportMixin, Hooks, watching, with_callbacks
 from fastboost.losses import LOSSES, Loss, Task
 from fastboost.losses.custom import Custom
 from fastboost.model.file import read_state
@@ -30,17 +30,6 @@ from fastboost.training.gradient import Booster, Curves, Settings, boost
 
 # A resumed fit may differ in these and still be the same fit.
 _INCIDENTAL = "n_estimators", "n_jobs", "verbose", "warm_start", "max_time", "checkpoint_interval"
-
-
-class Given(NamedTuple):
-    """The user's arguments for one set of rows."""
-
-    X: Any
-    y: Any
-    sample_weight: Any
-    offset: Any
-    groups: Any
-    suffix: str  # of their names
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -82,59 +71,45 @@ class GradientBoosting(CallbackSupportMixin, GradientParameters):
         checkpoint : path, optional
             Where to keep the fit as it goes. If the file exists, the fit resumes from it.
         """
-        started = time.monotonic()
         self._check_parameters()
         given = Given(X, y, sample_weight, offset, groups, "")
         given_val = Given(X_val, y_val, sample_weight_val, offset_val, groups_val, "_val")
-        resumed = self._read_checkpoint(checkpoint)
-        earlier = resumed or (
-            self._model if self.warm_start and self.__sklearn_is_fitted__() else None
-        )
+        self._model = self._fit(given, given_val, Hooks(callback, checkpoint, time.monotonic()))
+        return self
+
+    def _fit(self, given: Given, given_val: Given, hooks: Hooks) -> Fitted:
+        earlier = resumed = self._read_checkpoint(hooks.checkpoint)
+        if earlier is None and self.warm_start and self.__sklearn_is_fitted__():
+            earlier = self._model
         training, loss, class_factors = self._read_training(given, earlier)
 
-        stops = X_val is not None if self.early_stopping == "auto" else self.early_stopping
-        splits = bool(stops) and X_val is None and self.validation_fraction is not None
+        has_validation = any(argument is not None for argument in given_val[:-1])
+        stops = has_validation if self.early_stopping == "auto" else bool(self.early_stopping)
+        splits = stops and not has_validation and self.validation_fraction is not None
         seed = earlier.seed if earlier else self._draw_seed(splits)
         samples = self._split_off(training, seed) if splits else [training.sample]
-        if X_val is not None or any(part is not None for part in given_val[1:-1]):
+        if has_validation:
             samples.append(self._read_validation(given_val, training, loss, class_factors))
         samples = [self._arranged(sample) for sample in samples]
-        booster = Booster(
-            samples,
-            loss,
-            self._settings(training, samples[0], loss, seed),
-            earlier and earlier.forest,
-        )
+        settings = self._settings(training, samples[0], loss, seed)
 
         def snapshot(n_rounds: int | None = None) -> Fitted:
             forest, curves = booster.forest(), booster.curves.items()
             forest = forest if n_rounds is None else forest.first_rounds(n_rounds)
             history = {name: np.array(values[1 : forest.n_rounds + 1]) for name, values in curves}
             initial = {name: float(values[0]) for name, values in curves}
-            return Fitted(
-                training.schema, forest, loss.link, training.classes, history, initial, seed
-            )
+            schema, classes = training.schema, training.classes
+            return Fitted(schema, forest, loss.link, classes, history, initial, seed)
 
-        scored = given if X_val is None else given_val
-        score = make_scorer(self, loss, samples[-1], scored[:2], snapshot)
-        rule = stopping.Stopping(
-            self.n_iter_no_change, None if self.tol == "auto" else float(self.tol)
+        score = make_scorer(
+            self, loss, samples[-1], given_val if has_validation else given, snapshot
         )
-        arguments = {
-            "X": X,
-            "y": y,
-            "callback": callback,
-            "checkpoint": checkpoint,
-            "started": started,
-        }
-        with watching(self, booster, snapshot, **arguments) as watcher:
-            n_kept = boost(
-                booster, _curves(earlier), bool(resumed), score, rule if stops else None, watcher
-            )
-            if checkpoint is not None:
-                self._write(snapshot(), checkpoint)
-        self._model = snapshot(n_kept)
-        return self
+        tol = None if self.tol == "auto" else float(self.tol)
+        rule = stopping.Stopping(self.n_iter_no_change, tol) if stops else None
+        booster = Booster(samples, loss, settings, earlier and earlier.forest)
+        with watching(self, booster.n_rounds, snapshot, given, hooks) as watcher:
+            n_kept = boost(booster, _curves(earlier), resumed is not None, score, rule, watcher)
+        return snapshot(n_kept)
 
     @property
     def n_iter_(self) -> int:

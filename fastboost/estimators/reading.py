@@ -11,6 +11,17 @@ from fastboost.data.targets import read_weights
 from fastboost.records import Array, Floats, Ints
 
 
+class Given(NamedTuple):
+    """The user's arguments for one set of rows."""
+
+    X: Any
+    y: Any
+    sample_weight: Any
+    offset: Any
+    groups: Any
+    suffix: str  # of their names
+
+
 class Training(NamedTuple):
     schema: Schema
     classes: Array | None

@@ -9,6 +9,7 @@ from sklearn.metrics import get_scorer, get_scorer_names
 from sklearn.utils import _safe_indexing
 
 from fastboost.data.sample import Sample
+from fastboost.estimators.reading import Given
 from fastboost.losses import Loss
 from fastboost.losses.metrics import compiled_metric
 from fastboost.model.fitted import Fitted
@@ -20,7 +21,7 @@ def make_scorer(
     estimator: Any,
     loss: Loss,
     sample: Sample,
-    given: tuple[Any, Any],
+    given: Given,
     snapshot: Callable[[], Fitted],
 ) -> Callable[[Floats], float] | None:
     """A function of the sample's raw scores. `given` is the user's X and y that it came from."""
@@ -36,7 +37,9 @@ def make_scorer(
             )
 
     scorer = get_scorer(scoring)
-    X, y = (part if sample.origins is None else _rows_of(part, sample.origins) for part in given)
+    X, y = (
+        part if sample.origins is None else _rows_of(part, sample.origins) for part in given[:2]
+    )
     weights = {} if sample.weights is None else {"sample_weight": sample.weights}
     if not isinstance(scoring, str) and not hasattr(scoring, "_score_func"):
         weights = {}  # a plain callable takes three arguments

@@ -1,13 +1,18 @@
 """What happens between rounds: the progress bar, callbacks, the time budget and checkpoints."""
 
+import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, NamedTuple
 
+from sklearn import get_config
+
+from fastboost.estimators.reading import Given
 from fastboost.model.fitted import Fitted
-from fastboost.training.gradient import Booster
+from fastboost.training.gradient import Booster, Watcher
 from fastboost.training.progress import Progress
 
 if find_spec("sklearn.callback"):
@@ -21,69 +26,72 @@ else:  # before scikit-learn 1.9
         return method
 
 
-__all__ = ["CallbackSupportMixin", "Watcher", "watching", "with_callbacks"]
+__all__ = ["CallbackSupportMixin", "Hooks", "watching", "with_callbacks"]
 
 
-class Watcher:
-    """Called before each round, and after it to say whether the fit should go on."""
+class Hooks(NamedTuple):
+    callback: Callable[[int, dict[str, float]], Any] | None
+    checkpoint: str | os.PathLike[str] | None
+    started: float
 
-    def __init__(
-        self,
-        estimator: Any,
-        snapshot: Callable[[], Fitted],
-        progress: Progress,
-        context: Any,
-        arguments: dict[str, Any],
-    ) -> None:
-        self._estimator, self._snapshot, self._progress = estimator, snapshot, progress
-        self._context, self._arguments = context, arguments
-        self._saved = time.monotonic()
+
+@dataclass
+class _Watcher:
+    estimator: Any
+    snapshot: Callable[[], Fitted]
+    given: Given
+    hooks: Hooks
+    progress: Progress
+    context: Any  # scikit-learn's, or None if the estimator has no callbacks of that kind
+    saved: float
 
     def before_round(self) -> None:
-        if self._context is not None:
-            self._round = self._context.subcontext(task_name="round")
-            self._round.call_on_fit_task_begin(**self._hook_arguments())
+        if self.context is not None:
+            self._round = self.context.subcontext(task_name="round")
+            self._round.call_on_fit_task_begin(**self.arguments())
 
     def after_round(self, booster: Booster) -> bool:
-        estimator, now = self._estimator, time.monotonic()
         figures = {name: values[-1] for name, values in booster.curves.items()}
-        self._progress(**figures)
-        checkpoint, callback = self._arguments["checkpoint"], self._arguments["callback"]
-        if checkpoint is not None and now - self._saved >= estimator.checkpoint_interval:
-            estimator._write(self._snapshot(), checkpoint)
-            self._saved = time.monotonic()
-        stop = (
-            estimator.max_time is not None
-            and now - self._arguments["started"] >= estimator.max_time
-        )
-        if callback is not None:
-            stop |= bool(callback(booster.n_rounds, figures))
-        if self._context is not None:
-            stop |= self._round.call_on_fit_task_end(**self._hook_arguments())
+        self.progress(**figures)
+        now, max_time = time.monotonic(), self.estimator.max_time
+        if now - self.saved >= self.estimator.checkpoint_interval:
+            self.write_checkpoint()
+        stop = max_time is not None and now - self.hooks.started >= max_time
+        if self.hooks.callback is not None:
+            stop |= bool(self.hooks.callback(booster.n_rounds, figures))
+        if self.context is not None:
+            stop |= self._round.call_on_fit_task_end(**self.arguments())
         return not stop
 
-    def _hook_arguments(self, fitted: bool = True) -> dict[str, Any]:
+    def write_checkpoint(self) -> None:
+        if self.hooks.checkpoint is not None:
+            self.estimator._write(self.snapshot(), self.hooks.checkpoint)
+            self.saved = time.monotonic()
+
+    def arguments(self, fitted: bool = True) -> dict[str, Any]:
+        # With routing on, a callback may get only what it has asked for.
+        weights = None if get_config()["enable_metadata_routing"] else self.given.sample_weight
         return {
-            "estimator": self._estimator,
-            "X": self._arguments["X"],
-            "y": self._arguments["y"],
-            "reconstruction_attributes": (lambda: {"_model": self._snapshot()}) if fitted else None,
+            "estimator": self.estimator,
+            "X": self.given.X,
+            "y": self.given.y,
+            "metadata": None if weights is None else {"sample_weight": weights},
+            "reconstruction_attributes": (lambda: {"_model": self.snapshot()}) if fitted else None,
         }
 
 
 @contextmanager
 def watching(
-    estimator: Any, booster: Booster, snapshot: Callable[[], Fitted], **arguments: Any
+    estimator: Any, n_done: int, snapshot: Callable[[], Fitted], given: Given, hooks: Hooks
 ) -> Iterator[Watcher]:
-    """Watch a fit, in scikit-learn's protocol too if the estimator has such callbacks."""
     context = None
     if getattr(estimator, "_skl_callbacks", None) or hasattr(estimator, "_parent_callback_ctx"):
-        rounds_left = estimator.n_estimators - booster.n_rounds
-        context = estimator._init_callback_context(max_subtasks=rounds_left)
-    with Progress(estimator.verbose, estimator.n_estimators, booster.n_rounds) as progress:
-        watcher = Watcher(estimator, snapshot, progress, context, arguments)
+        context = estimator._init_callback_context(max_subtasks=estimator.n_estimators - n_done)
+    with Progress(estimator.verbose, estimator.n_estimators, n_done) as progress:
+        watcher = _Watcher(estimator, snapshot, given, hooks, progress, context, time.monotonic())
         if context is not None:
-            context.call_on_fit_task_begin(**watcher._hook_arguments(fitted=False))
+            context.call_on_fit_task_begin(**watcher.arguments(fitted=False))
         yield watcher
+        watcher.write_checkpoint()
         if context is not None:
-            context.call_on_fit_task_end(**watcher._hook_arguments())
+            context.call_on_fit_task_end(**watcher.arguments())

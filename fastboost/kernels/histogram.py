@@ -40,14 +40,16 @@ def add_rows(
 
 
 @inner
-def empty_cells(panels: Panels, panel: int, cells: Ints, histogram: Ints) -> None:
+def empty_cells(panels: Panels, panel: int, cells: Ints, scratch: Indices, histogram: Ints) -> None:
     """Move the panel's cells into its features' part of the histogram, leaving zeros."""
     for column in range(panels.first_column[panel], panels.first_column[panel + 1]):
         first_cell = (column - panels.first_column[panel]) * CELLS_PER_COLUMN
         first, end = panels.first_member[column], panels.first_member[column + 1]
         bundled = end - first > 1
         if bundled:
-            _unpack_bundle(panels, column, cells[2 * first_cell :], cells[2 * FIRST_MEMBER_CELL :])
+            _unpack_bundle(
+                panels, column, cells[2 * first_cell :], cells[2 * FIRST_MEMBER_CELL :], scratch
+            )
         for member in range(first, end):
             feature = panels.members[member]
             start, stop = panels.first_bin[feature], panels.first_bin[feature + 1]
@@ -90,13 +92,15 @@ def empty_listed(lists: Lists, first_bin: Ints, cells: Ints, histogram: Ints) ->
 
 
 @inner
-def _unpack_bundle(panels: Panels, column: int, by_code: Ints, by_bin: Ints) -> None:
+def _unpack_bundle(panels: Panels, column: int, by_code: Ints, by_bin: Ints, used: Indices) -> None:
     first, end = panels.first_member[column], panels.first_member[column + 1]
     members = panels.members[first:end]
-    for code in range(panels.n_codes[column]):
+    n_used = np.uint64(0)
+    for code in range(panels.n_codes[column]):  # no branch: in a small node, half are empty
+        used[n_used] = code
+        n_used += np.uint64(by_code[2 * code + 1] != 0)
+    for code in used[:n_used]:
         gradient, packed = by_code[2 * code], by_code[2 * code + 1]
-        if packed == 0:
-            continue
         by_code[2 * code] = by_code[2 * code + 1] = 0
         bins = panels.bin_of_code[code, first:end]
         for member in range(len(members)):

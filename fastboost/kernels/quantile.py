@@ -20,22 +20,33 @@ def weighted_quantile(values: Floats, weights: Floats, quantile: float) -> float
         total += weight
     wanted, slack, next_value, draw = quantile * total, _TIE * total, np.inf, 1
     while True:
-        draw = draw * 48271 % 2147483647  # no order of the rows is slow
-        pivot = values[draw % len(values)]
+        draw = draw * 48271 % 2147483647  # so that no order of the rows is slow
+        pivot = _pivot(values, draw, wanted / total)
         n_below, below, equal, above = _part(values, weights, pivot)
         if n_below and below >= wanted - slack:
             values, weights, next_value = values[:n_below], weights[:n_below], pivot
+            total = below
         elif below + equal >= wanted - slack or above == np.inf:
             next_value = min(next_value, above)
             is_exact = below + equal <= wanted + slack and next_value < np.inf
             return pivot / 2 + next_value / 2 if is_exact else pivot
         else:
-            wanted, n_above = wanted - below - equal, n_below
+            wanted, total, n_above = wanted - below - equal, total - below - equal, n_below
             for k in range(np.uint64(n_below), np.uint64(len(values))):
                 value = values[k]
                 values[np.uint64(n_above)], weights[np.uint64(n_above)] = value, weights[k]
                 n_above += value > pivot
             values, weights = values[n_below:n_above], weights[n_below:n_above]
+
+
+@inner
+def _pivot(values: Floats, draw: int, share: float) -> float:
+    """Of three values, the one likeliest to leave few on the side of the wanted share."""
+    n = len(values)
+    a, b, c = values[draw % n], values[(draw + n // 3) % n], values[(draw + 2 * n // 3) % n]
+    if share < 0.15:
+        return min(a, b, c)
+    return max(a, b, c) if share > 0.85 else max(min(a, b), min(max(a, b), c))
 
 
 @inner

@@ -38,6 +38,7 @@ class Parent(NamedTuple):
     sums: Sums
     low: float
     high: float
+    score: float  # as a leaf
 
 
 @inner
@@ -64,8 +65,9 @@ def _scaled(value: float | None, scale: float) -> float | None:
 
 
 @inner
-def parent_of(node: Any) -> Parent:
-    return Parent((node.gradient, node.packed), node.low, node.high)
+def parent_of(node: Any, objective: Objective) -> Parent:
+    sums = node.gradient, node.packed
+    return Parent(sums, node.low, node.high, step_and_score(sums, node, objective)[1])
 
 
 @inner
@@ -79,9 +81,7 @@ def as_floats(sums: Sums, objective: Objective) -> tuple[float, float]:
 
 
 @inner
-def _reach(
-    gradient: float, curvature: float, parent: Parent, l1: float | None
-) -> tuple[float, float]:
+def _reach(gradient: float, curvature: float, bounds: Any, l1: float | None) -> tuple[float, float]:
     """A leaf's step and its score, twice the loss that it removes; both times the curvature.
 
     With no L1 and no bound in the way they are -G and G^2.
@@ -89,7 +89,7 @@ def _reach(
     pull = -gradient
     if l1 is not None:
         pull -= max(-l1, min(pull, l1))
-    reach = max(parent.low * curvature, min(pull, parent.high * curvature))
+    reach = max(bounds.low * curvature, min(pull, bounds.high * curvature))
     score = reach * multiply_add(-2.0, gradient, -reach)
     if l1 is not None:
         score -= 2 * l1 * abs(reach)
@@ -97,9 +97,9 @@ def _reach(
 
 
 @inner
-def step_and_score(sums: Sums, parent: Parent, objective: Objective) -> tuple[float, float]:
+def step_and_score(sums: Sums, bounds: Any, objective: Objective) -> tuple[float, float]:
     gradient, hessian = as_floats(sums, objective)
-    reach, score = _reach(gradient, hessian + objective.l2, parent, objective.l1)
+    reach, score = _reach(gradient, hessian + objective.l2, bounds, objective.l1)
     return reach / (hessian + objective.l2), score / (hessian + objective.l2)
 
 
@@ -130,7 +130,7 @@ def split_gain(
     allowed &= min(left_hessian, right_hessian) >= objective.min_hessian
     if direction is not None:
         allowed &= direction * (right_step * left_under - left_step * right_under) >= 0
-    return both - step_and_score(parent.sums, parent, objective)[1] if allowed else 0.0
+    return both - parent.score if allowed else 0.0
 
 
 @inner
@@ -160,9 +160,10 @@ def best_cut(
     gradients: Ints, packed: Ints, parent: Parent, direction: int | None, objective: Objective
 ) -> tuple[int, int, int]:
     """Return a feature's best (rank, cut, missing_left). Bins up to the cut go left."""
-    best = 0
+    # The last cut only mirrors the first, so it is skipped unless it fills a vector.
+    best, n_cuts = 0, len(gradients) - (len(gradients) % 8 != 0)
     for missing_left in range(2 if packed[MISSING_BIN] else 1):
-        for cut in range(len(gradients)):
+        for cut in range(n_cuts):
             left = left_sums(gradients, packed, cut, missing_left)
             gain = split_gain(left, parent, objective.l2, _direction_at(cut, direction), objective)
             # The place rides in the dropped bits, so that one vectorised maximum finds both.

@@ -35,7 +35,8 @@ def _softmax_loss(rows: Targets, start: int, stop: int, scratch: Floats) -> None
         for row in range(len(labels)):
             odds = exp(scores[row] - tops[row])
             derivatives[2 * row] = derivatives[2 * row + 1] = odds
-            totals[row] += odds
+        for row in range(len(labels)):
+            totals[row] += derivatives[2 * row]
     for row in range(len(labels)):
         losses[row] = tops[row] - rows.scores[labels[row], start + row]
     for row in range(len(labels)):

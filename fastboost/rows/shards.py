@@ -2,60 +2,23 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
-from fastboost.jit import Board, Pinned, compiled_methods, inner, kernel, parallel
+from fastboost.jit import Board, Pinned, compiled_methods, inner, kernel, parallel, shared
 from fastboost.jit.simd import as_int
 from fastboost.kernels import histogram, rowsets
-from fastboost.kernels.derivatives import Targets
-from fastboost.kernels.partition import Marks, partition
-from fastboost.kernels.quantile import weighted_quantile
+from fastboost.kernels.partition import partition
 from fastboost.kernels.sampling import ROW_STREAM, derive, sample_rows
 from fastboost.records import (
     NO_NODE,
     WORD,
     Array,
-    Binned,
     FixedPoint,
     Floats,
-    Indices,
     Ints,
     Lists,
     Masks,
-    Panels,
-    RowSets,
 )
-
-
-class Worker(NamedTuple):
-    """What one thread does for a tree: it counts a shard of rows in a strip of panels.
-
-    The workers of a shard each partition it, which costs less than sharing the result.
-    """
-
-    binned: Binned  # shared
-    panels: Panels  # shared
-    lists: Lists | None  # those of its strip; None if all features are in panels
-    sampled: Masks  # [word], shared
-    words: tuple[int, int]  # the shard
-    strip: tuple[int, int]
-    scored: tuple[int, int]  # the rows of the shard whose scores it updates
-    partial: Ints  # [2, bin]: the shard's histogram; empty for the first, which needs no copy
-    sets: RowSets
-    marks: Marks
-    listed: Indices
-    cells: Ints  # all zero between calls
-    leaves: Array  # [row of the shard]
-    leaf_values: Floats
-
-
-class Refit(NamedTuple):
-    """What it takes to set leaves to quantiles of their residuals."""
-
-    rows: Targets
-    quantiles: Floats  # [output]
-    n_strips: int
-    residuals: Floats  # [(value, weight), row], leaf after leaf
+from fastboost.rows.refit import Refit, set_to_quantiles
+from fastboost.rows.worker import Worker
 
 
 @compiled_methods
@@ -81,7 +44,7 @@ class CrewRows(NamedTuple):
         _work(self, (tree, node), smaller, fill, histogram)
 
     def fill_histogram(self, tree: Array, node: int, histogram: Ints) -> None:
-        _work(self, (tree, as_int(NO_NODE)), node, True, histogram)
+        _work(self, (tree, as_int(NO_NODE)), node, node != NO_NODE, histogram)
 
     def refit_leaves(self, tree: Array) -> bool:
         return _refit(self, self.refit, tree)
@@ -96,7 +59,7 @@ def _units(rows: CrewRows) -> FixedPoint:
     return FixedPoint(scales[0], scales[1], rows.count_bits)
 
 
-@inner
+@shared
 def _work(rows: CrewRows, split: tuple[Array, int], node: int, fill: bool, out: Ints) -> None:
     n_tasks, source = len(rows.workers), (rows.derivatives[rows.output[0]], _units(rows))
     _split_and_count(rows.board, n_tasks, rows.workers, split, node, fill, source, out)
@@ -108,37 +71,8 @@ def _work(rows: CrewRows, split: tuple[Array, int], node: int, fill: bool, out: 
 def _refit(rows: CrewRows, refit: Refit | None, tree: Array) -> bool:
     if refit is None:
         return False
-    _refit_leaves(rows.board, len(rows.workers), rows.workers, refit, rows.output[0], tree)
+    set_to_quantiles(rows.board, len(rows.workers), rows.workers, refit, rows.output[0], tree)
     return True
-
-
-@parallel
-def _refit_leaves(
-    task: int, workers: Pinned[Worker], refit: Refit, output: int, tree: Array
-) -> None:
-    """Take the leaves whose middles lie in this task's share of the rows."""
-    targets, weights, scores = refit.rows.targets, refit.rows.weights, refit.rows.scores[output]
-    own_targets, listed, start = targets[min(output, len(targets) - 1)], workers[task].listed, 0
-    for node in range(len(tree)):
-        size = 0 if tree[node].left else tree[node].n_rows
-        start += size
-        if size == 0 or (start - size // 2 - 1) * len(workers) // tree[0].n_rows != task:
-            continue
-        values, masses = (
-            refit.residuals[0, start - size : start],
-            refit.residuals[1, start - size : start],
-        )
-        filled = 0
-        for shard in range(0, len(workers), refit.n_strips):
-            sets, sampled = workers[shard].sets, workers[shard].sampled
-            entry, end = sets.spans[node, 0], sets.spans[node, 1]
-            while entry < end:
-                entry, n_rows = rowsets.list_rows(sets, entry, end, sampled, listed)
-                for row in listed[:n_rows]:
-                    values[np.uint64(filled)] = own_targets[row] - scores[row]
-                    masses[np.uint64(filled)] = weights[row] if len(weights) else 1.0
-                    filled += 1
-        tree[node].value = weighted_quantile(values, masses, refit.quantiles[output])
 
 
 @parallel
@@ -168,7 +102,7 @@ def _split_and_count(
         while entry < end:
             entry, n_rows = rowsets.list_rows(sets, entry, end, worker.sampled, listed)
             histogram.add_rows(panels, panel, listed[:n_rows], derivatives, units, cells)
-        histogram.empty_cells(panels, panel, cells, out)
+        histogram.empty_cells(panels, panel, cells, listed, out)
     _count_listed(worker, worker.lists, node, source, out)
 
 

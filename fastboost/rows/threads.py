@@ -26,8 +26,10 @@ from fastboost.records import (
     RowSets,
 )
 from fastboost.rows.plan import Plan, Work, plan_threads
+from fastboost.rows.refit import Refit
 from fastboost.rows.seam import Losses
-from fastboost.rows.shards import CrewRows, Refit, Worker, resample
+from fastboost.rows.shards import CrewRows, resample
+from fastboost.rows.worker import Worker
 
 _LISTED_ROWS = 2048
 _DIVERGED = 1e140  # sums beyond it would overflow the loss and the gains
@@ -97,8 +99,8 @@ class ThreadRows:
         sizes = self._blocks.sizes[:, :, :n_train_blocks].sum(axis=2)
         if not sizes.max() < _DIVERGED:
             raise ValueError(
-                "The loss's gradients or hessians are not finite, or absurd. If the fit has diverged, lower "
-                "learning_rate."
+                "The loss's gradients or hessians are not finite, or absurd. If the fit has "
+                "diverged, lower learning_rate."
             )
         _, exponents = np.frexp(sizes)
         bits = _SUM_BITS, min(_SUM_BITS, 62 - self._count_bits)

@@ -46,19 +46,16 @@ class Booster:
     def __init__(
         self, samples: list[Sample], loss: Loss, settings: Settings, earlier: Forest | None
     ) -> None:
-        limits, n_threads = settings.limits, settings.n_threads
-        self.settings, self._earlier, self._n_features = (
-            settings,
-            earlier,
-            samples[0].table.n_features,
-        )
-        self.n_rounds, self.curves = earlier.n_rounds if earlier else 0, Curves()
-        self._samples, self._loss, self._trees = samples, loss, list[bytes]()
+        self.settings, self._samples, self._loss, self._earlier = settings, samples, loss, earlier
+        self.n_rounds = earlier.n_rounds if earlier else 0
+        self.curves: Curves = {}
+        self._trees: list[bytes] = []
+        self._n_features = samples[0].table.n_features
 
+        limits, n_threads = settings.limits, settings.n_threads
         useful, self._features = without_idle_features(samples, limits.min_rows)
-        bin_limits = BinLimits(
-            settings.max_bins, self._n_features > WIDE_FEATURES, limits.min_level_rows
-        )
+        is_wide = self._n_features > WIDE_FEATURES
+        bin_limits = BinLimits(settings.max_bins, is_wide, limits.min_level_rows)
         self._binning = fit_bins(useful[0].table, useful[0].weights, bin_limits, n_threads)
         self.rows = ThreadRows(useful, self._binning, loss, limits.max_leaves, n_threads)
         constraints = _narrowed(settings.constraints, self._features)
@@ -72,11 +69,8 @@ class Booster:
                 scores = self._earlier.scores(sample.table, self.settings.n_threads, sample.offsets)
                 self.rows.scores(k)[:] = scores
         else:
-            self._base = (
-                np.zeros(self._loss.n_outputs)
-                if self.settings.start_at_zero
-                else self._best_constant()
-            )
+            zeros = np.zeros(self._loss.n_outputs)
+            self._base = zeros if self.settings.start_at_zero else self._best_constant()
             self._set_scores(self._base)
 
     def add_round(self) -> None:
@@ -87,18 +81,17 @@ class Booster:
 
     def forest(self) -> Forest:
         """The model so far."""
-        grown = _assemble(self._base, self._trees, self._binning).renumbered(
-            self._features, self._n_features
-        )
+        grown = _assemble(self._base, self._trees, self._binning)
+        grown = grown.renumbered(self._features, self._n_features)
         return self._earlier.followed_by(grown) if self._earlier else grown
 
     def _set_scores(self, base: Floats) -> None:
         for k, sample in enumerate(self._samples):
+            offsets = np.broadcast_to(
+                0 if sample.offsets is None else sample.offsets, (len(sample.targets), len(base))
+            )
             for output, scores in enumerate(self.rows.scores(k).T):
-                offsets = sample.offsets
-                scores[:] = base[output] + (
-                    0 if offsets is None else offsets[:, min(output, offsets.shape[1] - 1)]
-                )
+                np.add(base[output], offsets[:, output], out=scores)
 
     def _best_constant(self) -> Floats:
         loss, (_, targets, weights, offsets, *_) = self._loss, self._samples[0]
@@ -147,17 +140,9 @@ def boost(
 
     with booster.rows.team:
         booster.start()
-        figures = measure()
-        unknown = [np.nan] * (booster.n_rounds + 1)
-        curves = booster.curves = {
-            name: [*earlier_curves.get(name, unknown)[:-1], now] for name, now in figures.items()
-        }
-        if must_match and any(
-            curves[name] != earlier_curves.get(name)
-            for name in curves
-            if curves[name][-1] == curves[name][-1]
-        ):
-            raise ValueError("The checkpoint comes from a fit to other data. Delete or rename it.")
+        curves = booster.curves = _continued(
+            earlier_curves, measure(), booster.n_rounds, must_match
+        )
         if stopping:
             stopping.resume(curves, earlier_curves)
         while booster.n_rounds < booster.settings.n_rounds and not (stopping and stopping.is_done):
@@ -170,6 +155,19 @@ def boost(
             if not watcher.after_round(booster):
                 break
     return stopping.best_round if stopping else booster.n_rounds
+
+
+def _continued(
+    earlier: Curves, figures: dict[str, float], n_rounds: int, must_match: bool
+) -> Curves:
+    """The earlier curves, ending in the figures just measured for the same round."""
+    curves = {}
+    for name, now in figures.items():
+        *before, then = earlier.get(name, [np.nan] * (n_rounds + 1))
+        if must_match and not np.array_equal(then, now, equal_nan=True):
+            raise ValueError("The checkpoint comes from a fit to other data. Delete or rename it.")
+        curves[name] = [*before, now]
+    return curves
 
 
 def _narrowed(constraints: Constraints, features: Ints) -> Constraints:
@@ -190,9 +188,8 @@ def _assemble(base: Floats, trees: list[bytes], binning: Binning) -> Forest:
         nodes[field][is_split] = splits[field]
     by_level = is_split & binning.is_categorical[nodes["feature"]]
     by_value = is_split & ~by_level
-    nodes["threshold"][by_value] = binning.edges[
-        grown["feature"][by_value], grown["cut"][by_value] - 1
-    ]
+    features, cuts = grown["feature"][by_value], grown["cut"][by_value]
+    nodes["threshold"][by_value] = binning.edges[features, cuts - 1]
     left_levels = [node["levels"][: node["cut"]] - 1 for node in grown[by_level]]
     level_sets = attach_level_sets(nodes, np.flatnonzero(by_level), left_levels)
     roots = np.cumsum([0, *map(len, trees)]) // GROWING_NODE.itemsize

@@ -156,7 +156,7 @@ def _branch(growth: Growth, node: int, left: int, objective: Objective) -> tuple
 @inner
 def _step(node: Any, bounds: Any, objective: Objective) -> float:
     sums = node.gradient, node.packed
-    return splits.step_and_score(sums, splits.parent_of(bounds), objective)[0]
+    return splits.step_and_score(sums, bounds, objective)[0]
 
 
 @inner
@@ -205,7 +205,8 @@ def _open(growth: Growth, step: Step, objective: Objective, seed: int) -> None:
                 growth.tree, siblings[k], groups, most_features, growth.branch, allowed
             )
             sample_features(derive(seed, siblings[k]), limits.feature_share, allowed)
-    parents = splits.parent_of(growth.tree[siblings[0]]), splits.parent_of(growth.tree[siblings[1]])
+    first, second = growth.tree[siblings[0]], growth.tree[siblings[1]]
+    parents = splits.parent_of(first, objective), splits.parent_of(second, objective)
     scan_features(
         growth.board, len(scanners), scanners, slots, wanted, parents, subtract, objective
     )

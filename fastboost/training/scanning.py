@@ -130,12 +130,11 @@ def choose_split(scanners: Pinned[Scanner], k: int, node: Any, objective: Object
             best = other
     if best.rank == NO_RANK:
         return
-    left, parent = (best.gradient, best.packed), splits.parent_of(node)
+    left, parent = (best.gradient, best.packed), splits.parent_of(node, objective)
     by_level = scanners[0].is_categorical[best.feature]
     l2 = objective.level_l2 if by_level else objective.l2
     gain = splits.split_gain(left, parent, l2, None, objective)
-    own_score = splits.step_and_score(parent.sums, parent, objective)[1]
-    if gain > max(objective.min_gain, LEAST_GAIN * abs(own_score)):
+    if gain > max(objective.min_gain, LEAST_GAIN * abs(parent.score)):
         node.feature, node.cut, node.gain = best.feature, best.cut, gain
         node.left_gradient, node.left_packed = left
         most_go_left = 2 * splits.row_count(left, objective) > node.n_rows

@@ -1,6 +1,5 @@
 """Scoring, validation splits, warm starts, callbacks, time budgets and checkpoints."""
 
-import inspect
 import subprocess
 import sys
 import time
@@ -152,14 +151,25 @@ def test_a_callback_sees_each_round_and_can_stop(gradient):
 def test_scikit_learns_callbacks():
     callbacks = pytest.importorskip("sklearn.callback")
     X, y = plain()
-    monitor = callbacks.ScoringMonitor(
-        **{next(iter(inspect.signature(callbacks.ScoringMonitor).parameters)): "r2"}
-    )  # its name varies
-    model = GradientBoostingRegressor(n_estimators=4).set_callbacks(monitor).fit(X, y)
-    logged = [row["r2"] for row in monitor.get_logs().data if row["task_name"] == "round"]
-    assert_allclose(
-        logged, [1 - np.mean((y - stage) ** 2) / y.var() for stage in model.staged_predict(X)]
-    )
+    events = []
+
+    class StopAtThree(callbacks.FitCallback):
+        def setup(self, estimator, context):
+            events.append("setup")
+
+        def teardown(self, estimator, context):
+            events.append("teardown")
+
+        def on_fit_task_begin(self, estimator, context):
+            events.append(context.task_name)
+
+        def on_fit_task_end(self, estimator, context, *, X=None, fitted_estimator=None):
+            assert len(fitted_estimator.predict(X)) == 500
+            events.append(fitted_estimator.n_iter_)
+            return fitted_estimator.n_iter_ == 3
+
+    assert GradientBoostingRegressor().set_callbacks(StopAtThree()).fit(X, y).n_iter_ == 3
+    assert events == ["setup", "fit", "round", 1, "round", 2, "round", 3, 3, "teardown"]
 
 
 def test_a_time_budget_ends_the_fit_with_a_usable_model(monkeypatch):

@@ -102,3 +102,13 @@ def test_constraints_that_cannot_hold_are_refused():
     ]:
         with pytest.raises(ValueError, match=message):
             GradientBoostingClassifier(**parameters).fit(frame, [0, 1, 2])
+
+
+def test_a_series_of_directions_goes_by_its_names():
+    X, y = plain()
+    frame, directions = pd.DataFrame(X[:, :2], columns=["a", "b"]), {"b": 0, "a": -1}
+    by_series, by_dict = (
+        GradientBoostingRegressor(monotonic_cst=c).fit(frame, y).predict(frame)
+        for c in (pd.Series(directions), directions)
+    )
+    assert np.array_equal(by_series, by_dict)

@@ -239,3 +239,44 @@ def test_calibration_and_inspection():
     assert_allclose(dependence["average"][0], dependence["grid_values"][0], atol=0.3)
     signal, noise = permutation_importance(model, frame, y, random_state=0).importances_mean
     assert signal > 1 > 0.1 > noise
+
+
+def test_a_scorer_gets_the_users_weights_only_if_it_takes_them():
+    X, y = plain()
+    rows = {"X_val": X, "y_val": y, "sample_weight_val": np.full(500, 8)}
+    total = make_scorer(lambda y, predictions, sample_weight: sample_weight.sum())
+    assert GradientBoostingRegressor(scoring=total).fit(X, y, **rows).validation_score_[0] == 4000
+    assert GradientBoostingRegressor(scoring="neg_max_error").fit(X, y, **rows).n_iter_ > 1
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_split_by_group_leaves_each_class_a_training_row(seed):
+    X, y = plain()
+    groups = np.arange(500) // 50
+    X[:30, 1], y = 9, np.where(np.arange(500) < 30, 2, y > 0)
+    model = GradientBoostingClassifier(
+        early_stopping=True, validation_fraction=0.5, random_state=seed
+    )
+    assert (model.fit(X, y, groups=groups).predict(X[:30]) == 2).all()
+
+
+def test_a_checkpoint_knows_its_data_without_a_loss_value(tmp_path):
+    X, y = plain()
+    model = GradientBoostingRegressor(loss=lambda y, raw: (raw - y, 1), n_estimators=2)
+    model.fit(X, y, checkpoint=tmp_path / "kept")
+    for other in (X, -y), (X[:, ::-1], y):
+        with pytest.raises(ValueError, match="other data"):
+            model.fit(*other, checkpoint=tmp_path / "kept")
+
+
+def test_routed_validation_rows_reach_scikit_learns_monitor():
+    pytest.importorskip("sklearn", minversion="1.10")
+    from sklearn.callback import ScoringMonitor
+
+    X, y = plain()
+    seen = []
+    with sklearn.config_context(enable_metadata_routing=True):
+        monitor = ScoringMonitor(scoring_val=lambda model, X, y: seen.append(len(X)) or 0.0)
+        model = GradientBoostingRegressor(n_estimators=2).set_callbacks(monitor)
+        model.fit(X, y, np.ones(500), X_val=X[:70], y_val=y[:70])
+    assert seen == [70] * 3

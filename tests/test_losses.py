@@ -247,8 +247,60 @@ def test_the_users_own_loss_for_classes(n_classes):
         (lambda y, raw: raw - y, "must return"),
         (lambda y, raw: (y[1:], y), "must return"),
         (lambda y, raw: (y * np.nan, 1), "not finite"),
+        (lambda y, raw: (np.sign(raw - y), 0), "hessian is 0"),
     ],
 )
 def test_a_users_loss_that_misbehaves(function, message):
     with pytest.raises(ValueError, match=message):
         GradientBoostingRegressor(loss=function).fit(*plain())
+
+
+def pseudo_huber(y, raw):
+    size = np.hypot(1, raw - y)
+    return (raw - y) / size, size**-3
+
+
+@pytest.mark.parametrize(
+    "function",
+    [lambda y, raw: (np.tanh(raw - y), 1), pseudo_huber, lambda y, raw: (1e-9 * (raw - y), 1e-9)],
+    ids=["log cosh", "pseudo-Huber", "tiny units"],
+)
+@pytest.mark.parametrize("shift", [0, 200, -1e6])
+def test_a_users_loss_finds_its_start_and_its_scale(function, shift):
+    X, y = plain(2000)
+    assert GradientBoostingRegressor(loss=function).fit(X, y + shift).score(X, y + shift) > 0.8
+
+
+def test_a_users_loss_with_a_log_link():
+    X, rate = positive()
+    own = GradientBoostingRegressor(
+        loss=lambda y, raw: (np.exp(raw) - y, np.exp(raw)), n_estimators=20
+    )
+    assert_allclose(
+        np.exp(own.fit(X, 3000 * rate).predict(X)),
+        regressor("poisson").fit(X, 3000 * rate).predict(X),
+    )
+
+
+def test_huber_reaches_a_small_segment_far_from_the_rest():
+    X, y = plain(2000)
+    segment = X[:, 2] > 1.6
+    predictions = GradientBoostingRegressor(loss="huber").fit(X, y + 1000 * segment).predict(X)
+    assert np.median(predictions[segment]) > 950
+
+
+def test_an_exposure_is_not_taken_for_its_log():
+    with pytest.raises(ValueError, match="log of the exposure"):
+        regressor("poisson").fit(*positive(), offset=np.arange(500))
+
+
+def test_score_takes_offsets_and_several_quantiles():
+    X, y = plain()
+    offset = 100 * X[::-1, 1]
+    assert (
+        regressor("squared_error")
+        .fit(X, y + offset, offset=offset)
+        .score(X, y + offset, offset=offset)
+        > 0.999
+    )
+    assert 0.4 < regressor("quantile", quantile=[0.1, 0.9]).fit(X, y).score(X, y) < 1

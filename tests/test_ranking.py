@@ -96,7 +96,6 @@ def test_cross_validation_by_query():
     X, y, queries = searches()
     with sklearn.config_context(enable_metadata_routing=True):
         model = GradientBoostingRanker(early_stopping=True, random_state=0)
-        model.set_fit_request(groups=True).set_score_request(groups=True)
         assert (
             cross_val_score(model, X, y, cv=GroupKFold(3), params={"groups": queries}).min() > 0.85
         )

@@ -14,7 +14,9 @@ def by_query(sample: Sample) -> Sample:
     A query's rows all get the mean of their weights, since a pair's two pulls must balance.
     """
     assert sample.groups is not None
-    ordered = sample.take(np.lexsort([_fingerprints(sample.table), sample.targets, sample.groups]))
+    ordered = sample.take(
+        np.lexsort([row_fingerprints(sample.table), sample.targets, sample.groups])
+    )
     if ordered.weights is None:
         return ordered
     starts = query_starts(ordered)
@@ -29,7 +31,7 @@ def query_starts(sample: Sample) -> Ints:
     return np.flatnonzero(np.diff(sample.groups, prepend=-1))
 
 
-def _fingerprints(table: Table) -> Floats:
+def row_fingerprints(table: Table) -> Floats:
     """A number for each row that equal rows share, and others almost never."""
     sums = np.zeros(table.n_rows + 1, np.uint64)
     for first, end in batches(table):

@@ -60,10 +60,8 @@ class Schema:
             if not absent:
                 return [positions[label] for label in self.labels]
             # Only the labels 0, 1, 2, ... of a frame made from an array may stand for no labels.
-            if not (
-                (not named and _count_up(X.labels))
-                or (named and not self.has_names and _count_up(self.labels))
-            ):
+            was_unlabelled = not self.has_names and _count_up(self.labels)
+            if not (was_unlabelled if named else _count_up(X.labels)):
                 unknown = sorted(positions.keys() - set(self.labels))
                 instead = f" It has {_some(unknown)}, which the fit did not." if unknown else ""
                 raise ValueError(f"{X.argument} lacks the columns {_some(absent)}.{instead}")

@@ -26,11 +26,7 @@ def read_numbers(y: Any, n_rows: int, argument: str, limit: float = MAX_TARGET) 
 
 def has_columns(y: Any) -> bool:
     """Whether y is a table of several targets."""
-    shape = (
-        np.asarray(y, object).shape
-        if isinstance(y, list | tuple) or not hasattr(y, "shape")
-        else y.shape
-    )
+    shape = y.shape if hasattr(y, "shape") else np.asarray(y, object).shape
     return len(shape) == 2 and shape[1] > 1
 
 

@@ -80,8 +80,8 @@ class ForestEstimator(BaseEstimator):
             raise ValueError(f"A model file cannot hold the subclass {name}. Pickle it.")
         self._write(self._fitted, path)
 
-    def _write(self, fitted: Fitted, path: str | os.PathLike[str]) -> None:
-        header = {"format": FORMAT, "estimator": type(self).__name__}
+    def _write(self, fitted: Fitted, path: str | os.PathLike[str], **notes: Any) -> None:
+        header = {"format": FORMAT, "estimator": type(self).__name__, **notes}
         write_state(header | {"parameters": to_json(self.get_params())} | to_state(fitted), path)
 
     def __copy__(self) -> Self:
@@ -123,7 +123,7 @@ class ForestEstimator(BaseEstimator):
         return self._fitted.schema.encode(Input(X), type(self).__name__)
 
     def _scores(self, X: Any, offset: Any = None) -> Floats:
-        if self._known is not None and X is self._known[0]:
+        if self._known is not None and X is self._known[0] and offset is None:
             return self._known[1].copy()
         table, forest = self._table(X), self._fitted.forest
         offsets = read_offsets(offset, table.n_rows, len(forest.base), "offset")

@@ -32,6 +32,8 @@ def read_constraints(monotonic: Any, interactions: Any, schema: Schema) -> Const
 
 
 def _directions(monotonic: Any, schema: Schema) -> Ints | None:
+    if hasattr(monotonic, "to_dict"):  # a pandas Series names its features
+        monotonic = monotonic.to_dict()
     if (
         _is_list(monotonic)
         and not isinstance(monotonic, Mapping)
@@ -61,6 +63,7 @@ def _is_list(value: Any) -> bool:
 def _position(feature: Any, schema: Schema, parameter: str) -> int:
     if isinstance(feature, str) and feature in (schema.labels or ()):
         return (schema.labels or ()).index(feature)
-    if isinstance(feature, Integral) and 0 <= int(feature) < schema.n_features:
+    is_index = isinstance(feature, Integral) and not isinstance(feature, bool)
+    if is_index and 0 <= feature < schema.n_features:
         return int(feature)
     raise ValueError(f"{parameter} has the feature {feature!r}, which X does not have.")

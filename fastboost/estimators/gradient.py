@@ -13,23 +13,21 @@ from fastboost.data.inputs import Input
 from fastboost.data.sample import Sample
 from fastboost.data.schema import learn_schema
 from fastboost.data.targets import read_groups, read_offsets, read_weights
+from fastboost.estimators.checkpoint import Checkpoint
 from fastboost.estimators.constraints import read_constraints
 from fastboost.estimators.gradient_parameters import GradientParameters
-from fastboost.estimators.parameters import to_json
+from fastboost.estimators.parameters import CALLABLE, NONE
 from fastboost.estimators.reading import Given, Training, scale_weights
 from fastboost.estimators.scoring import make_scorer
 from fastboost.estimators.watching import CallbackSupportMixin, Hooks, watching, with_callbacks
 from fastboost.losses import LOSSES, Loss, Task
 from fastboost.losses.custom import Custom
-from fastboost.model.file import read_state
 from fastboost.model.fitted import Fitted
-from fastboost.model.state import from_state
 from fastboost.records import Array, Floats
 from fastboost.training import stopping
 from fastboost.training.gradient import Booster, Curves, Settings, boost
 
-# A resumed fit may differ in these and still be the same fit.
-_INCIDENTAL = "n_estimators", "n_jobs", "verbose", "warm_start", "max_time", "checkpoint_interval"
+_WIDEST_LOG_OFFSETS = 50
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -74,11 +72,13 @@ class GradientBoosting(CallbackSupportMixin, GradientParameters):
         self._check_parameters()
         given = Given(X, y, sample_weight, offset, groups, "")
         given_val = Given(X_val, y_val, sample_weight_val, offset_val, groups_val, "_val")
-        self._model = self._fit(given, given_val, Hooks(callback, checkpoint, time.monotonic()))
+        (CALLABLE | NONE).check("callback", callback)
+        kept = None if checkpoint is None else Checkpoint(checkpoint, self)
+        self._model = self._fit(given, given_val, Hooks(callback, kept, time.monotonic()))
         return self
 
     def _fit(self, given: Given, given_val: Given, hooks: Hooks) -> Fitted:
-        earlier = resumed = self._read_checkpoint(hooks.checkpoint)
+        earlier = hooks.checkpoint.fitted if hooks.checkpoint else None
         if earlier is None and self.warm_start and self.__sklearn_is_fitted__():
             earlier = self._model
         training, loss, class_factors = self._read_training(given, earlier)
@@ -86,12 +86,14 @@ class GradientBoosting(CallbackSupportMixin, GradientParameters):
         has_validation = any(argument is not None for argument in given_val[:-1])
         stops = has_validation if self.early_stopping == "auto" else bool(self.early_stopping)
         splits = stops and not has_validation and self.validation_fraction is not None
-        seed = earlier.seed if earlier else self._draw_seed(splits)
+        seed = (earlier and earlier.seed) or self._draw_seed(splits)
         samples = self._split_off(training, seed) if splits else [training.sample]
         if has_validation:
             samples.append(self._read_validation(given_val, training, loss, class_factors))
         samples = [self._arranged(sample) for sample in samples]
         settings = self._settings(training, samples[0], loss, seed)
+        if hooks.checkpoint:
+            hooks.checkpoint.bind(samples, Input(given.X).n_features)
 
         def snapshot(n_rounds: int | None = None) -> Fitted:
             forest, curves = booster.forest(), booster.curves.items()
@@ -107,8 +109,8 @@ class GradientBoosting(CallbackSupportMixin, GradientParameters):
         tol = None if self.tol == "auto" else float(self.tol)
         rule = stopping.Stopping(self.n_iter_no_change, tol) if stops else None
         booster = Booster(samples, loss, settings, earlier and earlier.forest)
-        with watching(self, booster.n_rounds, snapshot, given, hooks) as watcher:
-            n_kept = boost(booster, _curves(earlier), resumed is not None, score, rule, watcher)
+        with watching(self, booster.n_rounds, snapshot, given, given_val, hooks) as watcher:
+            n_kept = boost(booster, _curves(earlier), score, rule, watcher)
         return snapshot(n_kept)
 
     @property
@@ -150,6 +152,8 @@ class GradientBoosting(CallbackSupportMixin, GradientParameters):
         by_name = LOSSES[self._kind]
         if callable(self.loss):
             return Custom(self.loss, by_name[self._default_loss](task))
+        if isinstance(self.loss, str) and self.loss == "custom":
+            raise ValueError("A model file cannot hold a loss function. Set loss to it again.")
         if not isinstance(self.loss, str) or self.loss not in by_name:
             raise ValueError(
                 f"loss must be a callable or one of {sorted(by_name)}; got {self.loss!r}."
@@ -197,12 +201,14 @@ class GradientBoosting(CallbackSupportMixin, GradientParameters):
         sample, part = training.sample, self.validation_fraction or 0
         n_rows, latest = sample.table.n_rows, self.validation_split == "latest"
         size = int(part if part >= 1 else np.ceil(part * n_rows))
+        by_class = training.classes is not None and sample.targets.ndim == 1
         if sample.groups is not None:
             held_out = stopping.by_group(sample.groups, size, seed, latest)
+            if by_class and not latest:
+                held_out = stopping.sparing_each_class(held_out, sample.groups, sample.targets)
         elif latest:
             held_out = np.arange(n_rows) >= n_rows - size
         else:
-            by_class = training.classes is not None and sample.targets.ndim == 1
             held_out = stopping.at_random(
                 sample.targets if by_class else np.zeros(n_rows, np.uint8), size, seed
             )
@@ -247,24 +253,6 @@ class GradientBoosting(CallbackSupportMixin, GradientParameters):
                 "rounds of the fit so far."
             )
 
-    def _read_checkpoint(self, path: str | os.PathLike[str] | None) -> Fitted | None:
-        if path is None:
-            return None
-        if not os.path.exists(path):
-            if not os.access(os.path.dirname(os.path.abspath(path)), os.W_OK):
-                raise ValueError(f"checkpoint {os.fspath(path)!r} is not in a writable folder.")
-            return None
-        state = read_state(path)
-        for name, value in to_json(self.get_params()).items():
-            if (
-                name not in _INCIDENTAL
-                and dict(state.get("parameters", {})).get(name, ...) != value
-            ):
-                raise ValueError(
-                    f"The checkpoint comes from a fit with another {name}. Delete or rename it."
-                )
-        return from_state(state)
-
 
 def _curves(fitted: Fitted | None) -> Curves:
     if fitted is None:
@@ -283,7 +271,13 @@ def _times(weights: Floats | None, class_factors: Floats | None, labels: Array) 
 
 
 def _extra_columns(given: Given, n_rows: int, loss: Loss) -> dict[str, Any]:
+    offsets = read_offsets(given.offset, n_rows, loss.n_outputs, f"offset{given.suffix}")
+    if offsets is not None and loss.link == "log" and np.ptp(offsets) > _WIDEST_LOG_OFFSETS:
+        raise ValueError(
+            f"offset{given.suffix} spans {np.ptp(offsets):.4g}, but is added before the "
+            "exponential. Pass the log of the exposure."
+        )
     return {
-        "offsets": read_offsets(given.offset, n_rows, loss.n_outputs, f"offset{given.suffix}"),
+        "offsets": offsets,
         "groups": read_groups(given.groups, n_rows, f"groups{given.suffix}"),
     }

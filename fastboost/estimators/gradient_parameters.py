@@ -156,7 +156,7 @@ class GradientParameters(ForestEstimator):
             level_l2=(min_level_rows - 1) * row_hessian,
             feature_share=float(self.max_features),
             l2=float(self.l2_regularization) / weight_unit,
-            max_step=loss.max_step,
+            max_step=loss.step_bound(train),
             learning_rate=float(self.learning_rate),
             l1=float(self.l1_regularization) / weight_unit or None,
             min_gain=float(self.min_split_gain) / weight_unit,

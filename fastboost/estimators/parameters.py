@@ -80,7 +80,7 @@ def _plain(value: Any) -> Any:
         return None
     if callable(value):
         return "custom"
-    if isinstance(value, Mapping):
+    if isinstance(value, Mapping) or hasattr(value, "to_dict"):
         return {"items": _plain(value.items())}
     if isinstance(value, Iterable) and not isinstance(value, str):
         return [

@@ -37,6 +37,9 @@ class GradientBoostingRanker(GradientBoosting):
         "ndcg_at": p.integer(1),
     }
 
+    __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": True}
+    __metadata_request__score: ClassVar[dict[str, bool]] = {"groups": True}
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.target_tags.required = tags.target_tags.positive_only = True
@@ -52,6 +55,7 @@ class GradientBoostingRanker(GradientBoosting):
 
     def score(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> float:
         """The mean NDCG at `ndcg_at`. Ties get the worse order; no relevant row counts as 1."""
+        self._rules["ndcg_at"].check("ndcg_at", self.ndcg_at)
         table = self._table(X)
         relevance = read_numbers(y, table.n_rows, "y")
         self._make_loss(None, relevance).check_targets(relevance, "y")
@@ -72,7 +76,8 @@ class GradientBoostingRanker(GradientBoosting):
     def _arranged(self, sample: Sample) -> Sample:
         if sample.groups is None:
             warnings.warn(
-                "No query ids were given as groups (or groups_val), so all rows are one query.",
+                "No query ids were given as groups (or groups_val), so all rows are one query. "
+                "Cross-validation passes them on only with enable_metadata_routing=True.",
                 stacklevel=2,
             )
             sample = sample._replace(groups=np.zeros(sample.table.n_rows, np.int64))

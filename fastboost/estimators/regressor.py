@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from numbers import Real
+from statistics import fmean
 from typing import Any, ClassVar
 
 from sklearn.base import RegressorMixin
+from sklearn.metrics import d2_pinball_score, r2_score
 
 from fastboost.data.targets import read_matrix
 from fastboost.estimators import parameters as p
@@ -59,6 +61,14 @@ class GradientBoostingRegressor(RegressorMixin, GradientBoosting):
     def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[Floats]:
         """`predict` after each round."""
         return (squeezed(self._linked(scores)) for scores in self._staged_scores(X, offset))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
+        """R^2; for several quantiles, the mean share of pinball loss that they explain."""
+        predictions = self.predict(X, offset=offset)
+        if self._fitted.link != "sorted":
+            return r2_score(y, predictions, sample_weight=sample_weight)
+        pairs = zip(predictions.T, self.quantile, strict=True)
+        return fmean(d2_pinball_score(y, p, sample_weight=sample_weight, alpha=q) for p, q in pairs)
 
     def _read_targets(
         self, y: Any, n_rows: int, argument: str, classes: Array | None

@@ -1,6 +1,7 @@
 """The score that `scoring` asks for after each round."""
 
 import copy
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -40,14 +41,18 @@ def make_scorer(
     X, y = (
         part if sample.origins is None else _rows_of(part, sample.origins) for part in given[:2]
     )
-    weights = {} if sample.weights is None else {"sample_weight": sample.weights}
-    if not isinstance(scoring, str) and not hasattr(scoring, "_score_func"):
-        weights = {}  # a plain callable takes three arguments
+    extras = {}
+    takes = inspect.signature(getattr(scorer, "_score_func", scorer)).parameters
+    for name in "sample_weight", "groups":
+        if name in takes and (values := getattr(given, name)) is not None and np.ndim(values):
+            extras[name] = np.asarray(values)[
+                slice(None) if sample.origins is None else sample.origins
+            ]
 
     def score(scores: Floats) -> float:
         so_far = copy.copy(estimator)
         so_far._model, so_far._known = snapshot(), (X, scores)
-        return float(scorer(so_far, X, y, **weights))
+        return float(scorer(so_far, X, y, **extras))
 
     return score
 

@@ -1,6 +1,5 @@
 """What happens between rounds: the progress bar, callbacks, the time budget and checkpoints."""
 
-import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,7 +8,9 @@ from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 from sklearn import get_config
+from sklearn.utils.metadata_routing import get_routing_for_object
 
+from fastboost.estimators.checkpoint import Checkpoint
 from fastboost.estimators.reading import Given
 from fastboost.model.fitted import Fitted
 from fastboost.training.gradient import Booster, Watcher
@@ -31,7 +32,7 @@ __all__ = ["CallbackSupportMixin", "Hooks", "watching", "with_callbacks"]
 
 class Hooks(NamedTuple):
     callback: Callable[[int, dict[str, float]], Any] | None
-    checkpoint: str | os.PathLike[str] | None
+    checkpoint: Checkpoint | None
     started: float
 
 
@@ -40,6 +41,7 @@ class _Watcher:
     estimator: Any
     snapshot: Callable[[], Fitted]
     given: Given
+    given_val: Given
     hooks: Hooks
     progress: Progress
     context: Any  # scikit-learn's, or None if the estimator has no callbacks of that kind
@@ -48,7 +50,7 @@ class _Watcher:
     def before_round(self) -> None:
         if self.context is not None:
             self._round = self.context.subcontext(task_name="round")
-            self._round.call_on_fit_task_begin(**self.arguments())
+            self._round.call_on_fit_task_begin(**self.arguments("begin"))
 
     def after_round(self, booster: Booster) -> bool:
         figures = {name: values[-1] for name, values in booster.curves.items()}
@@ -60,38 +62,61 @@ class _Watcher:
         if self.hooks.callback is not None:
             stop |= bool(self.hooks.callback(booster.n_rounds, figures))
         if self.context is not None:
-            stop |= self._round.call_on_fit_task_end(**self.arguments())
+            stop |= self._round.call_on_fit_task_end(**self.arguments("end"))
         return not stop
 
     def write_checkpoint(self) -> None:
         if self.hooks.checkpoint is not None:
-            self.estimator._write(self.snapshot(), self.hooks.checkpoint)
+            self.hooks.checkpoint.write(self.snapshot())
             self.saved = time.monotonic()
 
-    def arguments(self, fitted: bool = True) -> dict[str, Any]:
-        # With routing on, a callback may get only what it has asked for.
-        weights = None if get_config()["enable_metadata_routing"] else self.given.sample_weight
+    def _metadata(self, hook: str) -> dict[str, Any] | None:
+        """With routing on, what the callbacks have asked for; with it off, only the weights."""
+        offered = {"sample_weight": self.given.sample_weight}
+        if get_config()["enable_metadata_routing"]:
+            offered |= dict(
+                zip(["X_val", "y_val", "sample_weight_val"], self.given_val, strict=False)
+            )
+            routes = map(get_routing_for_object, getattr(self.estimator, "_skl_callbacks", []))
+            asked = set().union(
+                *(
+                    r.consumes(hook, offered)
+                    for r in routes
+                    if hasattr(r, hook) or hasattr(r, "route_params")
+                )
+            )
+            offered = {name: offered[name] for name in asked}
+        return {name: value for name, value in offered.items() if value is not None} or None
+
+    def arguments(self, moment: str, fitted: bool = True) -> dict[str, Any]:
         return {
             "estimator": self.estimator,
             "X": self.given.X,
             "y": self.given.y,
-            "metadata": None if weights is None else {"sample_weight": weights},
+            "metadata": self._metadata(f"on_fit_task_{moment}"),
             "reconstruction_attributes": (lambda: {"_model": self.snapshot()}) if fitted else None,
         }
 
 
 @contextmanager
 def watching(
-    estimator: Any, n_done: int, snapshot: Callable[[], Fitted], given: Given, hooks: Hooks
+    estimator: Any,
+    n_done: int,
+    snapshot: Callable[[], Fitted],
+    given: Given,
+    given_val: Given,
+    hooks: Hooks,
 ) -> Iterator[Watcher]:
     context = None
     if getattr(estimator, "_skl_callbacks", None) or hasattr(estimator, "_parent_callback_ctx"):
         context = estimator._init_callback_context(max_subtasks=estimator.n_estimators - n_done)
     with Progress(estimator.verbose, estimator.n_estimators, n_done) as progress:
-        watcher = _Watcher(estimator, snapshot, given, hooks, progress, context, time.monotonic())
+        watcher = _Watcher(
+            estimator, snapshot, given, given_val, hooks, progress, context, time.monotonic()
+        )
         if context is not None:
-            context.call_on_fit_task_begin(**watcher.arguments(fitted=False))
+            context.call_on_fit_task_begin(**watcher.arguments("begin", fitted=False))
         yield watcher
         watcher.write_checkpoint()
         if context is not None:
-            context.call_on_fit_task_end(**watcher.arguments())
+            context.call_on_fit_task_end(**watcher.arguments("end"))

@@ -34,9 +34,24 @@ def weighted_quantile(values: Floats, weights: Floats, quantile: float) -> float
             wanted, total, n_above = wanted - below - equal, total - below - equal, n_below
             for k in range(np.uint64(n_below), np.uint64(len(values))):
                 value = values[k]
-                values[np.uint64(n_above)], weights[np.uint64(n_above)] = value, weights[k]
+                _swap(values, weights, k, np.uint64(n_above))
                 n_above += value > pivot
             values, weights = values[n_below:n_above], weights[n_below:n_above]
+
+
+@inner
+def mean_distance(values: Floats, weights: Floats, centre: float, limit: float) -> float:
+    """The weighted mean of `values - centre`, each held within the limit."""
+    total = total_weight = 0.0
+    for k in range(len(values)):
+        total += weights[k] * max(-limit, min(values[k] - centre, limit))
+        total_weight += weights[k]
+    return total / total_weight
+
+
+@inner
+def _swap(values: Floats, weights: Floats, a: int, b: np.uint64) -> None:
+    values[a], weights[a], values[b], weights[b] = values[b], weights[b], values[a], weights[a]
 
 
 @inner
@@ -58,8 +73,7 @@ def _part(values: Floats, weights: Floats, pivot: float) -> tuple[int, float, fl
     n_below, below, equal, above = np.uint64(0), 0.0, 0.0, np.inf
     for k in range(len(values)):
         value, weight = values[k], weights[k]
-        values[k], weights[k] = values[n_below], weights[n_below]
-        values[n_below], weights[n_below] = value, weight
+        _swap(values, weights, k, n_below)
         n_below += np.uint64(value < pivot)
         below += weight * (value < pivot)
         equal += weight * (value == pivot)

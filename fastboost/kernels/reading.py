@@ -14,11 +14,8 @@ TILE_ROWS = 256  # they stay in cache while each of their features is read
 @shared
 def read_column(source: Source, feature: int, start: int, out: Floats) -> None:
     """Fill `out` with a dense feature's values, from row `start` on."""
-    address, stride, kind = (
-        source.addresses[feature],
-        source.strides[feature],
-        source.types[feature],
-    )
+    address, stride = source.addresses[feature], source.strides[feature]
+    kind = source.types[feature]
     if len(source.rows):
         rows = source.rows[start:]
         for k in range(len(out)):

@@ -29,6 +29,7 @@ class Loss:
     link = "identity"
     max_step = math.inf  # the bound on a leaf's Newton step
     leaf_quantiles: Floats | None = None  # [output]: what leaves take instead of that step
+    trims_leaves = False  # see `Refit.trims`
     n_scratch_rows = 1
 
     differentiate: Callable[..., None]  # from `elementwise` or `over_blocks`
@@ -46,6 +47,9 @@ class Loss:
     def best_constant(self, targets: Array, weights: Floats | None) -> Floats:
         """The score for each output that minimises the loss."""
         raise NotImplementedError
+
+    def step_bound(self, train: Sample) -> float:
+        return self.max_step
 
     def hessian_unit(self, train: Sample) -> float:
         """What guards that are stated in hessians scale by, so that y's unit cannot matter."""

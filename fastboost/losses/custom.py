@@ -45,7 +45,27 @@ class Custom(Loss):
         self.differentiate = _compiled(function) if self._is_compiled else _computed_already
 
     def best_constant(self, targets: Array, weights: Floats | None) -> Floats:
-        return np.zeros(self.n_outputs)  # Newton steps go on from here
+        return np.zeros(self.n_outputs)  # a search goes on from here
+
+    def step_bound(self, train: Sample) -> float:
+        """For a regression, more than any target is from any other, or than a log link needs."""
+        if self.task.n_classes:
+            return self.max_step
+        reach = abs(train.targets).max() + (
+            0 if train.offsets is None else abs(train.offsets).max()
+        )
+        return float(max(2 * reach, 10))
+
+    def hessian_unit(self, train: Sample) -> float:
+        """A loss in tiny units must not be stopped by guards that expect hessians near 1."""
+        if self.task.n_classes:
+            return 1.0
+        y = train.targets.copy()
+        if self._is_compiled:
+            hessians = np.array([self._function(target, 0.0)[1] for target in y.ravel()[:1000]])
+        else:
+            hessians = self._call(y, np.zeros_like(y))[1]
+        return float(np.clip(np.nan_to_num(np.mean(hessians)), 0, 1))
 
     def parameters(self, samples: list[Sample]) -> Floats:
         if self._is_compiled:
@@ -61,17 +81,16 @@ class Custom(Loss):
             start, stop = k * n_train, k * n_train + len(y)
             raw = rows.scores[:, start:stop].T
             raw = (raw[:, 0] if self.n_outputs == 1 else raw).copy()
-            results = self._function(y.copy(), raw)
-            try:
-                gradients, hessians, *losses = results
-                (gradients, hessians), (losses,) = (
-                    [np.broadcast_to(part, raw.shape) for part in (gradients, hessians)],
-                    losses or [np.nan],
-                )
-                rows.parameters[0, start:stop] = (
-                    np.mean(losses, axis=1) if np.ndim(losses) == 2 else losses
-                )
-            except (TypeError, ValueError) as error:
-                raise ValueError(f"{_WANTED}, each of shape {raw.shape}.") from error
+            gradients, hessians, rows.parameters[0, start:stop] = self._call(y.copy(), raw)
             rows.derivatives[:, 2 * start : 2 * stop : 2] = gradients.T
             rows.derivatives[:, 2 * start + 1 : 2 * stop : 2] = np.maximum(hessians.T, 0)
+
+    def _call(self, y: Array, raw: Floats) -> tuple[Floats, Floats, Floats]:
+        results = self._function(y, raw)
+        try:
+            gradients, hessians, losses = results if len(results) == 3 else (*results, np.nan)
+            losses = np.mean(losses, axis=1) if np.ndim(losses) == 2 else losses
+            by_output = [np.broadcast_to(part, raw.shape) for part in (gradients, hessians)]
+            return by_output[0], by_output[1], np.broadcast_to(losses, len(raw))
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"{_WANTED}, each of shape {raw.shape}.") from error

@@ -4,7 +4,7 @@ import numpy as np
 
 from fastboost.data.sample import Sample
 from fastboost.kernels.derivatives import Targets, elementwise
-from fastboost.losses.base import Loss, by_column, quantile_of
+from fastboost.losses.base import Loss, Task, by_column, quantile_of
 from fastboost.records import Array, Floats
 
 _SAMPLE_ROWS = 8192
@@ -12,8 +12,7 @@ _SAMPLE_ROWS = 8192
 
 @elementwise
 def _huber(target: float, score: float, delta: float, first_delta: float) -> tuple[float, ...]:
-    # The reported loss keeps the first round's delta, so that rounds can be compared. A hessian
-    # of 1 bounds the true one, so that a step cannot overshoot.
+    # The reported loss keeps the first round's delta, so that rounds can be compared.
     error = score - target
     squared_part = min(abs(error), first_delta)
     return squared_part * (abs(error) - squared_part / 2), max(-delta, min(error, delta)), 1.0
@@ -21,6 +20,11 @@ def _huber(target: float, score: float, delta: float, first_delta: float) -> tup
 
 class Huber(Loss, kind="regressor", name="huber"):
     differentiate = staticmethod(_huber)
+    trims_leaves = True  # a leaf is its median, and one Huber step from there (Friedman, 2001)
+
+    def __init__(self, task: Task) -> None:
+        super().__init__(task)
+        self.leaf_quantiles = np.full(task.n_targets, 0.5)
 
     def best_constant(self, targets: Array, weights: Floats | None) -> Floats:
         return np.array([quantile_of(column, weights, 0.5) for column in by_column(targets)])

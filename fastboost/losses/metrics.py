@@ -52,7 +52,7 @@ def _regression_metric(name: str, y: Floats, weights: Floats, loss: Loss) -> Met
         "neg_mean_absolute_error": lambda p: -2 * metrics.pinball(y, p, weights, half),
         "neg_mean_pinball_loss": lambda p: -metrics.pinball(y, p, weights, quantiles),
     }
-    if loss.n_outputs == 1:  # scikit-learn averages the roots of several
+    if y.shape[1] == 1:  # scikit-learn averages the roots of several
         by_name["neg_root_mean_squared_error"] = lambda p: (
             -math.sqrt(metrics.squared_error(y, p, weights, half))
         )

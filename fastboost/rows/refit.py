@@ -7,7 +7,7 @@ import numpy as np
 from fastboost.jit import Pinned, parallel
 from fastboost.kernels import rowsets
 from fastboost.kernels.derivatives import Targets
-from fastboost.kernels.quantile import weighted_quantile
+from fastboost.kernels.quantile import mean_distance, weighted_quantile
 from fastboost.records import (
     Array,
     Floats,
@@ -20,6 +20,7 @@ class Refit(NamedTuple):
 
     rows: Targets
     quantiles: Floats  # [output]
+    trims: bool  # add the mean distance from it, each held within the output's first parameter
     n_strips: int
     residuals: Floats  # [(value, weight), row], leaf after leaf
 
@@ -50,4 +51,7 @@ def set_to_quantiles(
                     values[np.uint64(filled)] = own_targets[row] - scores[row]
                     masses[np.uint64(filled)] = weights[row] if len(weights) else 1.0
                     filled += 1
-        tree[node].value = weighted_quantile(values, masses, refit.quantiles[output])
+        value = weighted_quantile(values, masses, refit.quantiles[output])
+        if refit.trims:
+            value += mean_distance(values, masses, value, refit.rows.parameters[output, 0])
+        tree[node].value = value

@@ -11,7 +11,6 @@ from fastboost.data.sample import Sample
 from fastboost.jit import Pinned, Team, aligned_zeros
 from fastboost.kernels.derivatives import Blocks, Targets
 from fastboost.kernels.histogram import FIRST_MEMBER_CELL
-from fastboost.kernels.partition import ENTRIES_AHEAD, Marks
 from fastboost.losses import Loss
 from fastboost.records import (
     BYTES,
@@ -23,13 +22,12 @@ from fastboost.records import (
     Ints,
     Lists,
     Panels,
-    RowSets,
 )
 from fastboost.rows.plan import Plan, Work, plan_threads
 from fastboost.rows.refit import Refit
 from fastboost.rows.seam import Losses
 from fastboost.rows.shards import CrewRows, resample
-from fastboost.rows.worker import Worker
+from fastboost.rows.worker import Worker, make_marks, make_row_sets
 
 _LISTED_ROWS = 2048
 _DIVERGED = 1e140  # sums beyond it would overflow the loss and the gains
@@ -81,11 +79,11 @@ class ThreadRows:
         bounds = 0, self.n_train, self._targets.targets.shape[1]
         return self._targets.scores[:, bounds[sample] : bounds[sample + 1]].T
 
-    def newton_steps(self) -> Floats:
-        """For each output, the step that one leaf of all training rows would take, unbounded."""
-        self.differentiate()
+    def derivative_sums(self) -> tuple[Floats, Floats]:
+        """Each output's sum of gradients and of hessians, over the training rows."""
+        self._evaluate()
         pairs = self._targets.derivatives[:, : 2 * self.n_train]
-        return -pairs[:, ::2].sum(axis=1) / np.maximum(pairs[:, 1::2].sum(axis=1), 1e-100)
+        return pairs[:, ::2].sum(axis=1), pairs[:, 1::2].sum(axis=1)
 
     def sample(self, seed: int, round_: int, rate: float) -> None:
         """Choose the training rows that this round's histograms count."""
@@ -93,15 +91,9 @@ class ThreadRows:
 
     def differentiate(self) -> Losses:
         """Compute the derivatives at the current scores, and their fixed-point scales."""
-        self._loss.prepare(self._targets, self.n_train)
-        self.team.lead(self._loss.differentiate, self._targets, self._blocks)
-        n_train_blocks = self._n_train_blocks
-        sizes = self._blocks.sizes[:, :, :n_train_blocks].sum(axis=2)
-        if not sizes.max() < _DIVERGED:
-            raise ValueError(
-                "The loss's gradients or hessians are not finite, or absurd. If the fit has "
-                "diverged, lower learning_rate."
-            )
+        sizes, n_train_blocks = self._evaluate(), self._n_train_blocks
+        if sizes[:, 0].any() and not sizes[:, 1].any():
+            raise ValueError("The loss's hessian is 0 in every row. Return 1 where it has none.")
         _, exponents = np.frexp(sizes)
         bits = _SUM_BITS, min(_SUM_BITS, 62 - self._count_bits)
         np.ldexp(1.0, np.minimum(bits - exponents, 1000), out=self._scales)
@@ -110,6 +102,18 @@ class ThreadRows:
         if len(self._total_weights) == 1:
             return Losses(train, None)
         return Losses(train, self._blocks.losses[n_train_blocks:].sum() / self._total_weights[1])
+
+    def _evaluate(self) -> Floats:
+        """Run the loss, and return the training rows' sums [output, (|gradient|, hessian)]."""
+        self._loss.prepare(self._targets, self.n_train)
+        self.team.lead(self._loss.differentiate, self._targets, self._blocks)
+        sizes = self._blocks.sizes[:, :, : self._n_train_blocks].sum(axis=2)
+        if not sizes.max() < _DIVERGED:
+            raise ValueError(
+                "The loss's gradients or hessians are not finite, or absurd. If the fit has "
+                "diverged, lower learning_rate."
+            )
+        return sizes
 
     def _cut_blocks(self, samples: list[Sample]) -> Blocks:
         starts = [
@@ -128,8 +132,10 @@ class ThreadRows:
     def _make_refit(self) -> Refit | None:
         if self._loss.leaf_quantiles is None:
             return None
-        residuals = np.empty((2, self.n_train))
-        return Refit(self._targets, self._loss.leaf_quantiles, self.plan.n_strips, residuals)
+        quantiles, residuals = self._loss.leaf_quantiles, np.empty((2, self.n_train))
+        return Refit(
+            self._targets, quantiles, self._loss.trims_leaves, self.plan.n_strips, residuals
+        )
 
     def _make_crew(
         self, binned: Binned, panels: Panels, lists: list[Lists], max_leaves: int
@@ -150,8 +156,8 @@ class ThreadRows:
                     strip=strip,
                     scored=own_rows,
                     partial=partials[shard - 1] if shard else np.empty((0, 0), np.int64),
-                    sets=_make_row_sets(end - first, max_leaves, self._count_bits),
-                    marks=_make_marks(binned),
+                    sets=make_row_sets(end - first, max_leaves, self._count_bits),
+                    marks=make_marks(binned),
                     listed=aligned_zeros((_LISTED_ROWS,), np.uint32),
                     cells=aligned_zeros((2 * (FIRST_MEMBER_CELL + n_bins),), np.int64),
                     leaves=aligned_zeros(((end - first) * WORD,), np.uint16),
@@ -183,26 +189,6 @@ def _share_features(panels: Panels, lists: list[Lists], plan: Plan) -> list[Ints
     ]
     parts = [np.array_split(features, plan.n_shards) for features in strips]
     return [strip[shard] for shard in range(plan.n_shards) for strip in parts]
-
-
-def _make_marks(binned: Binned) -> Marks:
-    n_words = binned.bytes.shape[1] // WORD
-    return Marks(
-        left_bins=np.zeros(2**16, np.uint8) if binned.is_categorical.any() else None,
-        unlike_zero=np.zeros(n_words, np.uint64) if len(binned.zero_bin) else None,
-    )
-
-
-def _make_row_sets(n_words: int, max_leaves: int, log_rows: int) -> RowSets:
-    # Each split moves at most one entry a word, and a row is in the smaller child at most
-    # log2(rows) times. Pages that no tree reaches are never touched.
-    n_entries = (1 + min(max_leaves, WORD * log_rows)) * n_words + ENTRIES_AHEAD + 1
-    return RowSets(
-        words=aligned_zeros((n_entries,), np.uint32),
-        masks=aligned_zeros((n_entries,), np.uint64),
-        spans=aligned_zeros((2 * max_leaves, 2), np.int64),
-        free=aligned_zeros((1,), np.int64),
-    )
 
 
 def _join(samples: list[Sample], loss: Loss) -> Targets:

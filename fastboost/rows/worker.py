@@ -2,8 +2,12 @@
 
 from typing import NamedTuple
 
-from fastboost.kernels.partition import Marks
+import numpy as np
+
+from fastboost.jit import aligned_zeros
+from fastboost.kernels.partition import ENTRIES_AHEAD, Marks
 from fastboost.records import (
+    WORD,
     Array,
     Binned,
     Floats,
@@ -36,3 +40,23 @@ class Worker(NamedTuple):
     cells: Ints  # all zero between calls
     leaves: Array  # [row of the shard]
     leaf_values: Floats
+
+
+def make_marks(binned: Binned) -> Marks:
+    n_words = binned.bytes.shape[1] // WORD
+    return Marks(
+        left_bins=np.zeros(2**16, np.uint8) if binned.is_categorical.any() else None,
+        unlike_zero=np.zeros(n_words, np.uint64) if len(binned.zero_bin) else None,
+    )
+
+
+def make_row_sets(n_words: int, max_leaves: int, log_rows: int) -> RowSets:
+    # Each split moves at most one entry a word, and a row is in the smaller child at most
+    # log2(rows) times. Pages that no tree reaches are never touched.
+    n_entries = (1 + min(max_leaves, WORD * log_rows)) * n_words + ENTRIES_AHEAD + 1
+    return RowSets(
+        words=aligned_zeros((n_entries,), np.uint32),
+        masks=aligned_zeros((n_entries,), np.uint64),
+        spans=aligned_zeros((2 * max_leaves, 2), np.int64),
+        free=aligned_zeros((1,), np.int64),
+    )

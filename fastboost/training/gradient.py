@@ -21,12 +21,11 @@ from fastboost.records import (
     Trees,
 )
 from fastboost.rows.threads import ThreadRows
+from fastboost.training.constant import find_constant
 from fastboost.training.crews import Crews
 from fastboost.training.stopping import Stopping
 
 Curves = dict[str, list[float]]  # a value for the initial scores, and one for each round
-
-_MOST_NEWTON_STEPS = 60
 
 
 class Settings(NamedTuple):
@@ -102,13 +101,12 @@ class Booster:
         if offsets is not None:
             base = base - np.average(offsets, axis=0, weights=weights)
         if is_custom or offsets is not None:
-            for _ in range(_MOST_NEWTON_STEPS):
-                self._set_scores(base)
-                steps = np.clip(self.rows.newton_steps(), -loss.max_step / 2, loss.max_step / 2)
-                base = base + steps
-                if (abs(steps) <= 1e-13 * abs(base)).all():
-                    break
+            return find_constant(self._sums_at, base, coupled=loss.link == "softmax")
         return base
+
+    def _sums_at(self, base: Floats) -> tuple[Floats, Floats]:
+        self._set_scores(base)
+        return self.rows.derivative_sums()
 
 
 class Watcher(Protocol):
@@ -121,7 +119,6 @@ class Watcher(Protocol):
 def boost(
     booster: Booster,
     earlier_curves: Curves,
-    must_match: bool,
     score: Callable[[Floats], float] | None,
     stopping: Stopping | None,
     watcher: Watcher,
@@ -140,9 +137,9 @@ def boost(
 
     with booster.rows.team:
         booster.start()
-        curves = booster.curves = _continued(
-            earlier_curves, measure(), booster.n_rounds, must_match
-        )
+        curves, unknown = booster.curves, [np.nan] * (booster.n_rounds + 1)
+        for name, now in measure().items():
+            curves[name] = [*earlier_curves.get(name, unknown)[:-1], now]
         if stopping:
             stopping.resume(curves, earlier_curves)
         while booster.n_rounds < booster.settings.n_rounds and not (stopping and stopping.is_done):
@@ -155,19 +152,6 @@ def boost(
             if not watcher.after_round(booster):
                 break
     return stopping.best_round if stopping else booster.n_rounds
-
-
-def _continued(
-    earlier: Curves, figures: dict[str, float], n_rounds: int, must_match: bool
-) -> Curves:
-    """The earlier curves, ending in the figures just measured for the same round."""
-    curves = {}
-    for name, now in figures.items():
-        *before, then = earlier.get(name, [np.nan] * (n_rounds + 1))
-        if must_match and not np.array_equal(then, now, equal_nan=True):
-            raise ValueError("The checkpoint comes from a fit to other data. Delete or rename it.")
-        curves[name] = [*before, now]
-    return curves
 
 
 def _narrowed(constraints: Constraints, features: Ints) -> Constraints:

@@ -102,12 +102,8 @@ def _plant(growth: Growth, units: FixedPoint, objective: Objective) -> None:
 @inner
 def _make_leaf(node: Any, sums: Sums, objective: Objective) -> None:
     node.gradient, node.packed = sums
-    node.n_rows, node.left, node.slot, node.gain = (
-        splits.row_count(sums, objective),
-        0,
-        NO_SLOT,
-        0.0,
-    )
+    node.n_rows = splits.row_count(sums, objective)
+    node.left, node.slot, node.gain = 0, NO_SLOT, 0.0
 
 
 @inner

@@ -28,8 +28,8 @@ class Stopping:
         values = curves[self._name]
         if math.isnan(values[-1]):
             raise ValueError(
-                "Early stopping has nothing to watch. Give scoring, or have the loss function "
-                "return (gradient, hessian, loss)."
+                "Early stopping has nothing to watch: the score or loss is NaN. A loss function "
+                "must return (gradient, hessian, loss), unless there is a scoring."
             )
         same_rows = earlier.get(self._name, [None])[-1] == values[-1]
         for round_ in range(0 if same_rows else len(values) - 1, len(values)):
@@ -71,3 +71,10 @@ def by_group(groups: Ints, size: int, seed: int, latest: bool) -> Bools:
     order = np.argsort(from_end) if latest else np.random.RandomState(seed).permutation(len(counts))
     n_held = min(np.searchsorted(counts[order].cumsum(), size) + 1, len(counts) - 1)
     return np.isin(codes[::-1], order[:n_held])
+
+
+def sparing_each_class(held_out: Bools, groups: Ints, labels: Array) -> Bools:
+    """Give a group back to training for each class that would have no row there."""
+    for label in np.setdiff1d(labels, labels[~held_out]):
+        held_out = held_out & (groups != groups[np.argmax(labels == label)])
+    return held_out

@@ -1,0 +1,53 @@
+"""A fit's checkpoint: a model file that also names the data that it came from."""
+
+import hashlib
+import os
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from fastboost.data.queries import row_fingerprints
+from fastboost.data.sample import Sample
+from fastboost.estimators.parameters import to_json
+from fastboost.model.file import read_state
+from fastboost.model.fitted import Fitted
+from fastboost.model.state import from_state
+
+# A resumed fit may differ in these and still be the same fit.
+_INCIDENTAL = "n_estimators", "n_jobs", "verbose", "warm_start", "max_time", "checkpoint_interval"
+
+
+class Checkpoint:
+    """`fitted` is what the file holds, or None if there is no file yet."""
+
+    def __init__(self, path: str | os.PathLike[str], estimator: Any) -> None:
+        self._path, self._estimator = os.fspath(path), estimator
+        self.fitted: Fitted | None = None
+        folder = os.path.dirname(os.path.abspath(path))
+        if os.path.isdir(path) or not os.access(folder, os.W_OK):
+            raise ValueError(f"checkpoint {self._path!r} is not a file in a writable folder.")
+        if os.path.exists(path):
+            state = read_state(path)
+            for name, value in to_json(estimator.get_params()).items():
+                if name not in _INCIDENTAL and state.get("parameters", {}).get(name, ...) != value:
+                    raise self._mismatch(f"with another {name}")
+            self.fitted, self._digest = from_state(state), state.get("data")
+
+    def bind(self, samples: Iterable[Sample], n_columns: int) -> None:
+        """Take note of the data, which must be those of a file that exists."""
+        digest = hashlib.sha256(str(n_columns).encode())
+        for sample in samples:
+            for values in row_fingerprints(sample.table), *sample[1:]:
+                digest.update(b"-" if values is None else np.ascontiguousarray(values).data)
+        if self.fitted is not None and self._digest != digest.hexdigest():
+            raise self._mismatch("to other data")
+        self._digest = digest.hexdigest()
+
+    def write(self, fitted: Fitted) -> None:
+        self._estimator._write(fitted, self._path, data=self._digest)
+
+    def _mismatch(self, what: str) -> ValueError:
+        return ValueError(
+            f"checkpoint {self._path!r} comes from a fit {what}. Delete or rename it."
+        )

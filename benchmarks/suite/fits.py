@@ -13,9 +13,14 @@ class _Fit:
     param_names: ClassVar = ["shape"]
     timeout = 300
 
+    def setup_cache(self):
+        """Compile in another process, whose memory no benchmark counts."""
+        X, _, y, _ = dense(70_000, 20)
+        self.make().fit(X, y).predict_proba(X)
+
     def setup(self, shape):
         self.X, self.X_test, self.y, self.y_test = dense(*map(int, shape.split(" x ")))
-        self.model = self.make().fit(self.X, self.y)  # compiles, too
+        self.model = self.make().fit(self.X, self.y)
 
     def time_fit(self, shape):
         self.make().fit(self.X, self.y)
@@ -34,6 +39,9 @@ class _Fit:
 
 class GradientBoosting(_Fit):
     params: ClassVar = ["10000 x 20", "500000 x 28", "20000 x 500"]
+
+    def setup_cache(self):  # asv runs each definition once
+        super().setup_cache()
 
     def make(self):
         return fastboost.GradientBoostingClassifier(**MATCHED, n_jobs=2)

@@ -7,7 +7,7 @@ the factor of its larger side, and only the rows of its smaller side are changed
 import numpy as np
 
 from fastboost.jit import inner
-from fastboost.jit.simd import add_in_any_order, bytes_within, lowest_bit
+from fastboost.jit.simd import add_in_any_order, bytes_within, lowest_bit, prefetch
 from fastboost.records import (
     ROW_BITS,
     WORD,
@@ -19,6 +19,8 @@ from fastboost.records import (
     Ints,
     Presorted,
 )
+
+_ROWS_AHEAD = 1024
 
 
 @inner
@@ -81,6 +83,8 @@ def apply_changes(
             )
             for k in range(len(rows)):
                 row, amount = rows[k], amounts[k]
+                # One of the four in turn: enough to keep a large table's lines coming.
+                prefetch(buckets, (k & 3) * buckets.shape[1] + row + _ROWS_AHEAD)
                 for feature in range(4):
                     own[feature][buckets[feature, row]] += amount
         else:

@@ -98,10 +98,8 @@ class ForestEstimator(BaseEstimator):
         check_format(state.get("format"))
         if "model" in state:
             fitted = from_state(state)
-            has_classes, lacking = (
-                fitted.classes is not None,
-                self._history_names - fitted.history.keys(),
-            )
+            has_classes = fitted.classes is not None
+            lacking = self._history_names - fitted.history.keys()
             if lacking or has_classes != isinstance(self, ClassifierMixin):
                 raise ValueError(f"The model is damaged: it is not a {type(self).__name__}.")
             self._model = fitted

@@ -31,9 +31,7 @@ def transpose_into(by_column: Bytes, by_row: Bytes) -> None:
     width, n_rows = by_column.shape
     for start in range(0, n_rows, TILE_ROWS):
         for column in range(width):
-            values, out = (
-                by_column[column, start : start + TILE_ROWS],
-                by_row[start * width + column :],
-            )
+            values = by_column[column, start : start + TILE_ROWS]
+            out = by_row[start * width + column :]
             for row in range(len(values)):
                 out[np.uint64(row * width)] = values[row]

@@ -135,8 +135,6 @@ def _toggle_levels(split: Any, left_bins: Bytes) -> None:
 def _toggle_unlike_zero(binned: Binned, split: Any, zeros_left: bool, unlike_zero: Masks) -> None:
     place = binned.place[split.feature]
     for entry in range(binned.first_entry[place], binned.first_entry[place + 1]):
-        row, differs = (
-            binned.entry_rows[entry],
-            _goes_left(split, binned.entry_bins[entry]) != zeros_left,
-        )
+        row = binned.entry_rows[entry]
+        differs = _goes_left(split, binned.entry_bins[entry]) != zeros_left
         unlike_zero[row // WORD] ^= np.uint64(differs) << np.uint64(row % WORD)

@@ -20,13 +20,11 @@ def rank_query(
     Rows must come in order of rising relevance, so that tied scores get the worse order. Rows 1
     to 3 of `scratch` are left holding each place's row, gain and discount.
     """
-    n_rows, keys, order, gains, discounts = (
-        len(scores),
-        scratch[0],
-        scratch[1],
-        scratch[2],
-        scratch[3],
-    )
+    n_rows = len(scores)
+    keys = scratch[0]
+    order = scratch[1]
+    gains = scratch[2]
+    discounts = scratch[3]
     for row in range(n_rows):
         keys[row], order[row], discounts[row] = scores[row], row, _LN2 / log(row + 2.0)
     _sort_falling(keys[:n_rows], order)

@@ -97,10 +97,8 @@ def apply_changes(
 @inner
 def recount_sparse(data: Presorted, feature: int, weights: ClassWeights, sums: Floats) -> None:
     """Sum a sparse feature's buckets from its entries; its zeros hold the rest of the weight."""
-    order, starts = (
-        data.order[data.first_rank[feature] :],
-        data.starts[data.first_bucket[feature] :],
-    )
+    order = data.order[data.first_rank[feature] :]
+    starts = data.starts[data.first_bucket[feature] :]
     n_classes, zeros = len(sums), -1
     for bucket in range(sums.shape[1]):
         for c in range(n_classes):

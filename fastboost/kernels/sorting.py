@@ -40,21 +40,17 @@ def store_orders(data: Presorted, first_feature: int, columns: Columns, bucket_s
         feature, span = first_feature + k, slice(columns.first[k], columns.first[k + 1])
         if data.is_categorical[feature]:
             continue
-        values, rows, order = (
-            columns.values[span],
-            columns.rows[span],
-            data.order[data.first_rank[feature] :],
-        )
+        values = columns.values[span]
+        rows = columns.rows[span]
+        order = data.order[data.first_rank[feature] :]
         n_present = len(values)
         while n_present and values[n_present - 1] != values[n_present - 1]:
             n_present -= 1
         for rank in range(len(rows)):
             order[rank] = rows[rank]
 
-        starts, inside = (
-            data.starts[data.first_bucket[feature] :],
-            data.inside[data.first_bucket[feature] :],
-        )
+        starts = data.starts[data.first_bucket[feature] :]
+        inside = data.inside[data.first_bucket[feature] :]
         n_buckets = _cut_buckets(
             values[:n_present], len(data.labels), bucket_sizes[feature], order, starts, inside
         )

@@ -179,10 +179,8 @@ def _forest(model: State, arrays: dict[str, bytes], n_features: int) -> Forest:
 
 def _check_levels(forest: Forest, schema: Schema) -> None:
     nodes = forest.trees.nodes
-    splits, n_levels = (
-        nodes[nodes["n_words"] > 0],
-        {k: len(c.levels or ()) for k, c in schema.columns.items()},
-    )
+    splits = nodes[nodes["n_words"] > 0]
+    n_levels = {k: len(c.levels or ()) for k, c in schema.columns.items()}
     limits = np.array([n_levels[feature] for feature in splits["feature"].tolist()], np.int64)
     room = limits - (splits["n_words"].astype(np.int64) - 1) * WORD  # for bits of the last word
     last_words = forest.trees.level_sets[splits["first_word"] + splits["n_words"] - 1]

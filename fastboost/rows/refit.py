@@ -37,10 +37,8 @@ def set_to_quantiles(
         start += size
         if size == 0 or (start - size // 2 - 1) * len(workers) // tree[0].n_rows != task:
             continue
-        values, masses = (
-            refit.residuals[0, start - size : start],
-            refit.residuals[1, start - size : start],
-        )
+        values = refit.residuals[0, start - size : start]
+        masses = refit.residuals[1, start - size : start]
         filled = 0
         for shard in range(0, len(workers), refit.n_strips):
             sets, sampled = workers[shard].sets, workers[shard].sampled

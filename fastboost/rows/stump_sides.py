@@ -90,10 +90,8 @@ def reweight(board: Board, pinned: Pinned[Sides], votes: tuple[int, int], boost:
 @inner
 def _mark_sides(board: Board, sides: Sides, feature: int, cut: int) -> None:
     data, goes_right, n_rows = sides.data, sides.goes_right, len(sides.data.labels)
-    order, starts = (
-        data.order[data.first_rank[feature] :],
-        data.starts[data.first_bucket[feature] :],
-    )
+    order = data.order[data.first_rank[feature] :]
+    starts = data.starts[data.first_bucket[feature] :]
     n_buckets, n_left, missing_left = data.n_buckets[feature], (cut >> 1) + 1, cut & 1
     if cut == NO_CUT:
         _fill(goes_right, True)

@@ -158,10 +158,8 @@ def _step(node: Any, bounds: Any, objective: Objective) -> float:
 @inner
 def _direction(growth: Growth, split: Any) -> int:
     """How a split's children must be ordered. Parting missing values off orders nothing."""
-    first_bin, direction = (
-        growth.scanners[0].first_bin,
-        constraints.direction_of(growth.constraints.directions, split.feature),
-    )
+    first_bin = growth.scanners[0].first_bin
+    direction = constraints.direction_of(growth.constraints.directions, split.feature)
     is_last = split.cut == first_bin[split.feature + 1] - first_bin[split.feature] - 1
     return constraints.or_zero(direction) * (not is_last)
 

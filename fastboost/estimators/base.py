@@ -123,14 +123,16 @@ class ForestEstimator(BaseEstimator):
     def _scores(self, X: Any, offset: Any = None) -> Floats:
         if self._known is not None and X is self._known[0] and offset is None:
             return self._known[1].copy()
-        table, forest = self._table(X), self._fitted.forest
-        offsets = read_offsets(offset, table.n_rows, len(forest.base), "offset")
-        return forest.scores(table, self._n_threads, offsets)
+        table, offsets = self._table_and_offsets(X, offset)
+        return self._fitted.forest.scores(table, self._n_threads, offsets)
 
     def _staged_scores(self, X: Any, offset: Any = None) -> Iterator[Floats]:
-        table, forest = self._table(X), self._fitted.forest
-        offsets = read_offsets(offset, table.n_rows, len(forest.base), "offset")
-        return forest.staged_scores(table, self._n_threads, offsets)
+        table, offsets = self._table_and_offsets(X, offset)
+        return self._fitted.forest.staged_scores(table, self._n_threads, offsets)
+
+    def _table_and_offsets(self, X: Any, offset: Any) -> tuple[Table, Floats | None]:
+        table, n_outputs = self._table(X), len(self._fitted.forest.base)
+        return table, read_offsets(offset, table.n_rows, n_outputs, "offset")
 
     def _linked(self, scores: Floats) -> Floats:
         return LINKS[self._fitted.link].apply(scores)

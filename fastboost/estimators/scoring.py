@@ -38,16 +38,12 @@ def make_scorer(
             )
 
     scorer = get_scorer(scoring)
-    X, y = (
-        part if sample.origins is None else _rows_of(part, sample.origins) for part in given[:2]
-    )
+    X, y = _rows_of(given.X, sample), _rows_of(given.y, sample)
     extras = {}
     takes = inspect.signature(getattr(scorer, "_score_func", scorer)).parameters
     for name in "sample_weight", "groups":
         if name in takes and (values := getattr(given, name)) is not None and np.ndim(values):
-            extras[name] = np.asarray(values)[
-                slice(None) if sample.origins is None else sample.origins
-            ]
+            extras[name] = _rows_of(np.asarray(values), sample)
 
     def score(scores: Floats) -> float:
         so_far = copy.copy(estimator)
@@ -57,5 +53,8 @@ def make_scorer(
     return score
 
 
-def _rows_of(table: Any, rows: Any) -> Any:
-    return _safe_indexing(table.tocsr() if hasattr(table, "tocsr") else table, rows)
+def _rows_of(values: Any, sample: Sample) -> Any:
+    """The sample's rows of something that the user gave."""
+    if sample.origins is None:
+        return values
+    return _safe_indexing(values.tocsr() if hasattr(values, "tocsr") else values, sample.origins)

@@ -36,7 +36,7 @@ def _compiled(function: Callable[..., Any]) -> Callable[..., None]:
 
 
 class Custom(Loss):
-    """It has the outputs, link and step bound of the estimator's default loss."""
+    """It has the outputs and the link of the estimator's default loss."""
 
     def __init__(self, function: Callable[..., Any], default: Loss) -> None:
         self._function, self.task, self.n_outputs = function, default.task, default.n_outputs

@@ -44,7 +44,8 @@ class CrewRows(NamedTuple):
         _work(self, (tree, node), smaller, fill, histogram)
 
     def fill_histogram(self, tree: Array, node: int, histogram: Ints) -> None:
-        _work(self, (tree, as_int(NO_NODE)), node, node != NO_NODE, histogram)
+        fill = node != NO_NODE  # always true; a literal would compile `_work` a second time
+        _work(self, (tree, as_int(NO_NODE)), node, fill, histogram)
 
     def refit_leaves(self, tree: Array) -> bool:
         return _refit(self, self.refit, tree)

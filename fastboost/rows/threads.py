@@ -12,6 +12,7 @@ from fastboost.jit import Pinned, Team, aligned_zeros
 from fastboost.kernels.derivatives import Blocks, Targets
 from fastboost.kernels.histogram import FIRST_MEMBER_CELL
 from fastboost.losses import Loss
+from fastboost.losses.base import by_column
 from fastboost.records import (
     BYTES,
     WORD,
@@ -199,7 +200,7 @@ def _join(samples: list[Sample], loss: Loss) -> Targets:
     n_rows = -(-len(targets) // WORD) * WORD
     scores = aligned_zeros((n_outputs, n_rows), np.float64)
     derivatives = aligned_zeros((n_outputs, 2 * n_rows), np.float64)
-    by_target = np.ascontiguousarray(targets.reshape(len(targets), -1).T)
+    by_target = np.ascontiguousarray(by_column(targets))
     return Targets(by_target, weights, scores, derivatives, loss.parameters(samples))
 
 

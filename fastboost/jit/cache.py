@@ -2,11 +2,13 @@
 
 Numba's own cache watches only a kernel's own file, so it runs stale code after a callee
 changes, and its index can point at the wrong entry when two processes write at once. Here an
-entry is one file, replaced atomically and stamped with the content of the whole package.
+entry is one file, replaced atomically and stamped with the content of every module of the
+package that the kernel's own imports, directly or not.
 """
 
 import hashlib
 import pickle
+import re
 import sys
 from contextlib import suppress
 from functools import cache
@@ -19,6 +21,7 @@ import numpy as np
 from numba.core.caching import FunctionCache, IndexDataCacheFile
 
 PACKAGE = Path(__file__).parent.parent
+_IMPORT = re.compile(r"from fastboost([\w.]*) import (\([^)]*|.*)")
 
 
 def _digest(*parts: object) -> str:
@@ -26,23 +29,42 @@ def _digest(*parts: object) -> str:
 
 
 @cache
-def _stamp() -> bytes:
-    sources = [path.read_bytes() for path in sorted(PACKAGE.rglob("*.py"))]
+def _read(path: Path) -> tuple[str, set[Path]]:
+    """A digest of a source file, and the package's files that it imports."""
+    text, imported = path.read_text("utf-8"), set()
+    for module, names in _IMPORT.findall(text):
+        stem = PACKAGE.joinpath(*module.split("."))
+        imported |= {stem.with_suffix(".py"), stem / "__init__.py"}
+        if stem.is_dir():
+            imported |= {stem / f"{name}.py" for name in re.findall(r"\w+", names)}
+    return _digest(text), set(filter(Path.is_file, imported))
+
+
+@cache
+def _stamp(module: str, file: str) -> bytes:
+    """The two differ for a kernel that one module builds from another's formula."""
+    paths = {Path(file), Path(getattr(sys.modules[module], "__file__", file))}
+    paths = set(filter(Path.is_file, paths)) | {PACKAGE / "jit" / "__init__.py"}
+    while more := set().union(*(_read(path)[1] for path in paths)) - paths:
+        paths |= more
     versions = [library.__version__ for library in (numba, llvmlite, np)]
+    sources = sorted(_read(path)[0] for path in paths)
     return _digest(sources, versions, numba.config.BOUNDSCHECK).encode()
 
 
 class _Entries(IndexDataCacheFile):
+    stamp: bytes
+
     def load(self, key: str) -> Any:
         with suppress(OSError, EOFError, pickle.UnpicklingError):
             content = Path(self._data_path(key)).read_bytes()
-            if content.startswith(_stamp()):
-                return pickle.loads(content.removeprefix(_stamp()))
+            if content.startswith(self.stamp):
+                return pickle.loads(content.removeprefix(self.stamp))
         return None
 
     def save(self, key: str, data: Any) -> None:
         with suppress(OSError), self._open_for_write(self._data_path(key)) as file:
-            file.write(_stamp() + self._dump(data))
+            file.write(self.stamp + self._dump(data))
 
 
 class KernelCache(FunctionCache):
@@ -50,8 +72,9 @@ class KernelCache(FunctionCache):
 
     def __init__(self, function: Any) -> None:
         super().__init__(function)
-        _stamp()  # now, while the files are still the ones that were imported
         self._cache_file = _Entries(self._cache_path, self._impl.filename_base, None)
+        # Now, while the files are still the ones that were imported.
+        self._cache_file.stamp = _stamp(function.__module__, function.__code__.co_filename)
 
     def _index_key(self, signature: Any, codegen: Any) -> str:
         function = self._py_func

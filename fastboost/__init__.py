@@ -1,18 +1,26 @@
-"""Exact AdaBoost and histogram gradient boosting, as scikit-learn estimators."""
+"""AdaBoost, gradient boosting, decision trees and random forests, as scikit-learn estimators."""
 
-from fastboost.estimators.adaboost import AdaBoostClassifier
+from fastboost.estimators.adaboost_classifier import AdaBoostClassifier
+from fastboost.estimators.adaboost_regressor import AdaBoostRegressor
 from fastboost.estimators.classifier import GradientBoostingClassifier
+from fastboost.estimators.decision_tree import DecisionTreeClassifier, DecisionTreeRegressor
 from fastboost.estimators.loading import ESTIMATORS as _ESTIMATORS
 from fastboost.estimators.loading import load
+from fastboost.estimators.random_forest import RandomForestClassifier, RandomForestRegressor
 from fastboost.estimators.ranker import GradientBoostingRanker
 from fastboost.estimators.regressor import GradientBoostingRegressor
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "AdaBoostClassifier",
+    "AdaBoostRegressor",
+    "DecisionTreeClassifier",
+    "DecisionTreeRegressor",
     "GradientBoostingClassifier",
     "GradientBoostingRanker",
     "GradientBoostingRegressor",
+    "RandomForestClassifier",
+    "RandomForestRegressor",
     "load",
 ]
 

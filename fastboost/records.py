@@ -235,3 +235,26 @@ class Changes(NamedTuple):
 
 CUT_FOLLOWS = np.uint32(1 << 31)  # marks the last row of a value
 ROW_BITS = np.uint32((1 << 31) - 1)
+
+
+class Entries(NamedTuple):
+    """A sparse table's ranks, for the rows that are not 0."""
+
+    first: Ints  # [feature + 1]
+    rows: Indices  # ascending within a feature
+    ranks: Indices
+    zero_rank: Ints  # [feature]
+
+
+class Ranked(NamedTuple):
+    """Each value's place among its feature's distinct values, from 1; 0 if it is missing.
+
+    A categorical feature's level i has rank i + 1, and its last rank holds its rare levels.
+    """
+
+    ranks: Array | None  # [feature, row] for a dense table
+    entries: Entries | None  # for a sparse one
+    first_value: Ints  # [feature + 1]
+    values: Floats  # each feature's, by rank
+    rare_rank: Ints  # [feature], if it is categorical
+    is_categorical: Bools  # [feature]

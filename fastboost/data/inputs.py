@@ -1,6 +1,7 @@
 """Open whatever a user passes as X, and check its shape."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -32,6 +33,12 @@ class Input:
         self._check_shape(shape)
         self.n_rows, self.n_features = shape
 
+    @classmethod
+    def for_validation(cls, X_val: Any) -> "Input":
+        if X_val is None:
+            raise ValueError("An argument for validation rows was given without X_val.")
+        return cls(X_val, "X_val")
+
     @property
     def is_numeric_array(self) -> bool:
         return self.array is not None and self.array.dtype.kind in "biuf"
@@ -53,6 +60,12 @@ class Input:
             raise
         except Exception as error:  # each frame library has errors of its own for odd types
             raise UnreadableError(f"{self.name(position)} cannot be read: {error}.") from error
+
+    def native(self, positions: Sequence[int]) -> Any:
+        """These columns, which only a frame can reorder, in the user's kind of table."""
+        if self.labels is not None:
+            return self._frame[:, list(positions)].to_native()
+        return self.sparse.tocsr() if self.array is None else self.array
 
     def canonical_sparse(self) -> Any:
         """A CSR array of float64 with no duplicate and no stored zero. The input is not changed."""

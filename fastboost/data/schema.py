@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -30,8 +30,13 @@ class Schema:
         mask[[k for k, column in self.columns.items() if column.levels is not None]] = True
         return mask
 
-    def encode(self, X: Input, estimator: str) -> Table:
+    def encode(self, X: Input, estimator: str, foreign: bool = False) -> Table:
+        """If it is for `foreign` estimators, the table also keeps the user's own."""
         positions = self._locate(X, estimator)
+        table = self._encode(X, positions)
+        return replace(table, given=X.native(positions)) if foreign else table
+
+    def _encode(self, X: Input, positions: Sequence[int]) -> Table:
         if X.sparse is not None or (X.is_numeric_array and not self.columns):
             return self._encode_whole(X)
         columns = [self.columns.get(feature, _PLAIN) for feature in range(self.n_features)]
@@ -80,8 +85,15 @@ class Schema:
         return range(self.n_features)
 
 
-def learn_schema(X: Input, categorical_features: Any, rows: Ints | None) -> tuple[Schema, Table]:
+def learn_schema(
+    X: Input, categorical_features: Any, rows: Ints | None, foreign: bool = False
+) -> tuple[Schema, Table]:
     """Describe the table from these rows, or from all, and encode all of it."""
+    schema, table = _learn(X, categorical_features, rows)
+    return schema, replace(table, given=X.native(range(X.n_features))) if foreign else table
+
+
+def _learn(X: Input, categorical_features: Any, rows: Ints | None) -> tuple[Schema, Table]:
     listed = _listed_features(categorical_features, X)
     labels = None if X.labels is None else tuple(map(str, X.labels))
     if labels is not None and len(set(labels)) < len(labels):

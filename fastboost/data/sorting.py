@@ -5,7 +5,7 @@ from itertools import pairwise
 import numpy as np
 
 from fastboost.data.table import Table
-from fastboost.kernels.sorting import pack_keys, unpack_keys
+from fastboost.kernels.sorting import move_midway, pack_keys, unpack_keys
 from fastboost.records import Array, Columns, Floats
 
 _ENTRIES_AT_ONCE = 2**17
@@ -48,7 +48,7 @@ def sorted_columns(table: Table, first: int, end: int) -> Columns:
 
 
 def threshold_between(below: Array, above: Array) -> Floats:
-    """A t with `below <= t < above`: midway, or next to an infinity."""
-    largest = np.finfo(np.float64).max
-    middle = np.where(above == np.inf, largest, below / 2 + np.minimum(above, largest) / 2)
-    return np.where((below <= middle) & (middle < above), middle, below)
+    """For each pair, a t with `below <= t < above`."""
+    thresholds = np.array(below, np.float64, order="C")
+    move_midway(thresholds.reshape(-1), np.array(above, np.float64, order="C").reshape(-1))
+    return thresholds

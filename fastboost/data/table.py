@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
+from sklearn.utils import _safe_indexing
 
 from fastboost.jit import spans
 from fastboost.kernels.reading import read_cells, read_columns
@@ -24,6 +25,7 @@ class DenseTable:
     source: Source
     n_rows: int
     is_categorical: Bools
+    given: Any = None  # the same rows as the user gave them, for other libraries' estimators
 
     @classmethod
     def of_matrix(cls, matrix: Array) -> Self:
@@ -54,7 +56,8 @@ class DenseTable:
     def take(self, rows: Ints) -> Self:
         """A view of these rows, of which there must be some."""
         absolute = self.source.rows[rows] if len(self.source.rows) else rows.astype(np.int64)
-        return replace(self, source=self.source._replace(rows=absolute), n_rows=len(rows))
+        source = self.source._replace(rows=absolute)
+        return replace(self, source=source, n_rows=len(rows), given=rows_of(self.given, rows))
 
     def columns(self, first: int, end: int) -> Columns:
         """A copy of these features. Its `rows` is empty: each feature has all, in order."""
@@ -71,6 +74,7 @@ class DenseTable:
 @dataclass(frozen=True, eq=False)
 class SparseTable:
     matrix: Any  # a CSR array of float64 with no duplicate and no stored zero
+    given: Any = None
 
     @property
     def n_rows(self) -> int:
@@ -101,7 +105,7 @@ class SparseTable:
         return np.minimum(np.diff(self.by_column.indptr).astype(np.int64) + 1, self.n_rows)
 
     def take(self, rows: Ints) -> Self:
-        return replace(self, matrix=self.matrix[rows])
+        return replace(self, matrix=self.matrix[rows], given=rows_of(self.given, rows))
 
     def columns(self, first: int, end: int) -> Columns:
         bounds = self.by_column.indptr[first : end + 1].astype(np.int64)
@@ -120,6 +124,13 @@ class SparseTable:
 
 
 Table = DenseTable | SparseTable
+
+
+def rows_of(given: Any, rows: Ints) -> Any:
+    """These rows of something that the user gave."""
+    if given is None:
+        return None
+    return _safe_indexing(given.tocsr() if hasattr(given, "tocsr") else given, rows)
 
 
 def dense_pieces(table: Table) -> Iterator[DenseTable]:

@@ -24,6 +24,12 @@ def read_numbers(y: Any, n_rows: int, argument: str, limit: float = MAX_TARGET) 
     return numbers
 
 
+def check_scale(targets: Floats, argument: str) -> Floats:
+    if 0 < max(targets.max(), -targets.min()) < 1 / MAX_TARGET:  # its squares would vanish
+        raise ValueError(f"{argument} is all below {1 / MAX_TARGET:g} in size. Rescale it.")
+    return targets
+
+
 def has_columns(y: Any) -> bool:
     """Whether y is a table of several targets."""
     shape = y.shape if hasattr(y, "shape") else np.asarray(y, object).shape
@@ -88,6 +94,18 @@ def learn_classes(y: Any, n_rows: int) -> tuple[Array, Array]:
     if len(classes) > MAX_CLASSES:
         raise ValueError(f"y has {len(classes):,} classes; the limit is {MAX_CLASSES:,}.")
     return classes, np.searchsorted(classes, labels).astype(np.uint16)
+
+
+def read_classes(
+    y: Any, n_rows: int, argument: str, classes: Array | None, several: bool = True
+) -> tuple[Array, Array]:
+    """The classes, learned unless they are given, and the labels; 0/1 columns if `several` fits."""
+    if several and has_columns(y):
+        labels = read_label_sets(y, n_rows, argument)
+        return np.arange(labels.shape[1]), labels
+    if classes is None:
+        return learn_classes(y, n_rows)
+    return classes, encode_classes(y, n_rows, classes, argument)
 
 
 def encode_classes(y: Any, n_rows: int, classes: Array, argument: str) -> Array:

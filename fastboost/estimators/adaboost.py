@@ -1,85 +1,134 @@
-"""AdaBoost on exact stumps."""
+"""What AdaBoost's classifier and regressor share."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.metrics import accuracy_score
 
 from fastboost.data.inputs import Input
+from fastboost.data.sample import Sample
 from fastboost.data.schema import learn_schema
-from fastboost.data.targets import learn_classes, read_weights
-from fastboost.estimators.base import ForestClassifier
-from fastboost.estimators.parameters import Rule, one_of
+from fastboost.data.targets import read_weights
+from fastboost.estimators import parameters as p
+from fastboost.estimators.base import ForestEstimator
+from fastboost.estimators.learner import compiled_shape
+from fastboost.estimators.members import Stump, WeakTree
 from fastboost.estimators.reading import scale_weights
+from fastboost.estimators.validation import split_off
+from fastboost.model.committee import Committee
 from fastboost.model.fitted import Fitted
+from fastboost.model.forest import Forest
 from fastboost.records import Array, Floats
-from fastboost.training.adaboost import Settings, boost
+from fastboost.training.adaboost import History, Settings
+from fastboost.training.foreign import ForeignLearners, weight_argument
 from fastboost.training.progress import Progress
+from fastboost.training.stopping import Stopping
+from fastboost.training.weak_learners import Learners, Resampled
+from fastboost.training.weak_trees import Shape, WeakTrees
 
-
-@dataclass(kw_only=True, eq=False, repr=False)
-class AdaBoostClassifier(ForestClassifier):
-    """Discrete AdaBoost with exact weighted stumps; SAMME for more than two classes.
-
-    Parameters
-    ----------
+PARAMETERS = """
     n_estimators : int, default=50
-        The most rounds. A perfect stump, or none better than chance, ends the fit sooner.
+        The most rounds. A perfect learner, or a useless one, ends the fit sooner.
     learning_rate : float, default=1.0
         Scales each vote, before the rows are reweighted.
-    criterion : {"gini", "error"}, default="gini"
-        What a stump minimises: Gini impurity, as in scikit-learn, or the weighted error.
+    early_stopping : "auto" or bool, default="auto"
+        Stop when the validation rows stop improving, and keep the best round. "auto" does so
+        only if `fit` is given `X_val`.
+    validation_fraction : float or int, default=0.1
+        The share or number of rows to set aside when stopping early without `X_val`.
+    n_iter_no_change : int, default=20
     categorical_features : "from_dtype", None, or list of names, indices or booleans
         Numeric columns to treat as unordered levels. Text always is.
     n_jobs : int, default=None
         Threads; by default, every core that the process may use. It never changes the model.
     random_state : int or RandomState, default=None
-        Has no effect: exact stumps involve no chance, and ties follow a rule.
+        Seeds the resampling, the validation split and each copy of `estimator`.
     verbose : int, default=0
         Above 0, shows a progress bar.
 
     Attributes
     ----------
-    estimators_ : list of Stump
+    estimators_ : list
+        Each round's learner.
     estimator_errors_ : ndarray
-        Each stump's weighted error.
+        Each learner's weighted error, on all rows.
     estimator_weights_ : ndarray
-        Each stump's vote, as in scikit-learn: twice the history's `alpha`.
-    history_ : dict of ndarray
-        `epsilon`, `alpha`, `bound` and `train_error` for each round.
-    """
+        Each learner's vote, as in scikit-learn: twice the history's `alpha`."""
 
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class AdaBoost(ForestEstimator):
+    estimator: Any = field(default=None, kw_only=False)
     n_estimators: int = 50
     learning_rate: float = 1.0
-    criterion: str = "gini"
+    max_depth: int
+    resample: bool
+    early_stopping: bool | str = "auto"
+    validation_fraction: float = 0.1
+    n_iter_no_change: int = 20
     categorical_features: Any = "from_dtype"
     n_jobs: int | None = None
     random_state: int | np.random.RandomState | None = None
     verbose: int = 0
 
-    _rules: ClassVar[dict[str, Rule]] = {"criterion": one_of("gini", "error")}
     _history_names = frozenset({"epsilon", "alpha"})
+    _rules: ClassVar[dict[str, p.Rule]] = {
+        "max_depth": p.integer(1, 16),
+        "resample": p.BOOLEAN,
+        "early_stopping": p.BOOLEAN | p.one_of("auto"),
+        "validation_fraction": p.PART | p.integer(1),
+        "n_iter_no_change": p.integer(1),
+    }
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit to a frame, an array or a sparse matrix. A weight acts as a repeat count."""
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+    ) -> Self:
+        """Fit to a frame, an array or a sparse matrix. A weight acts as a repeat count.
+
+        Validation rows are scored after each round, and early stopping watches them.
+        """
         self._check_parameters()
-        opened = Input(X)
-        classes, labels = learn_classes(y, opened.n_rows)
+        shape, opened = self._shape(), Input(X)
+        classes, targets = self._read_targets(y, opened.n_rows, "y", None)
         weights = scale_weights(read_weights(sample_weight, opened.n_rows, "sample_weight"))
-        schema, table = learn_schema(opened, self.categorical_features, weights.kept)
-        gini = self.criterion == "gini"
-        settings = Settings(self.n_estimators, float(self.learning_rate), gini, self._n_threads)
+        schema, table = learn_schema(opened, self.categorical_features, weights.kept, not shape)
+        samples = [weights.sample(table, targets)]
+
+        has_validation = any(given is not None for given in (X_val, y_val, sample_weight_val))
+        stops = has_validation if self.early_stopping == "auto" else bool(self.early_stopping)
+        resamples = bool(self.resample) or not (shape or weight_argument(self.estimator))
+        seed = self._draw_seed(resamples or not shape or (stops and not has_validation))
+        if has_validation:
+            opened = Input.for_validation(X_val)
+            targets = self._read_targets(y_val, opened.n_rows, "y_val", classes)[1]
+            given = read_weights(sample_weight_val, opened.n_rows, "sample_weight_val")
+            table = schema.encode(opened, type(self).__name__, not shape)
+            samples.append(scale_weights(given).sample(table, targets))
+        elif stops:
+            samples = split_off(samples[0], self.validation_fraction, classes is not None, seed)
+
+        stopping = Stopping(self.n_iter_no_change, 0.0) if stops else None
+        rate, n_threads = float(self.learning_rate), self._n_threads
+        settings = Settings(self.n_estimators, rate, resamples, stopping, seed, n_threads)
         with Progress(self.verbose, self.n_estimators) as progress:
-            forest, history = boost(weights.sample(table, labels), len(classes), settings, progress)
-        link = "half_logit" if len(classes) == 2 else "softmax"
+            forest, link, history = self._boost(samples, classes, settings, progress)
         self._model = Fitted(schema, forest, link, classes, history, {})
         return self
 
     @property
-    def estimators_(self) -> list["Stump"]:
-        return [Stump(self._fitted, number) for number in range(self._fitted.forest.n_trees)]
+    def estimators_(self) -> list[Any]:
+        forest = self._fitted.forest
+        if isinstance(forest, Committee):
+            return list(forest.learners)
+        are_stumps = np.diff(forest.trees.roots).max() <= 3
+        return [(Stump if are_stumps else WeakTree)(self._fitted, k) for k in range(forest.n_trees)]
 
     @property
     def estimator_errors_(self) -> Floats:
@@ -89,40 +138,33 @@ class AdaBoostClassifier(ForestClassifier):
     def estimator_weights_(self) -> Floats:
         return 2 * self._fitted.history["alpha"]
 
-    def staged_score(self, X: Any, y: Any, sample_weight: Any = None) -> Iterator[float]:
-        """The accuracy after each round."""
-        for labels in self.staged_predict(X):
-            yield accuracy_score(y, labels, sample_weight=sample_weight)
+    def _read_targets(
+        self, y: Any, n_rows: int, argument: str, classes: Array | None
+    ) -> tuple[Array | None, Array]:
+        """The classes, learned unless they are given, and the targets."""
+        raise NotImplementedError
 
+    def _boost(
+        self, samples: list[Sample], classes: Array | None, settings: Settings, progress: Progress
+    ) -> tuple[Forest, str, History]:
+        """The model, its link and its history."""
+        raise NotImplementedError
 
-class Stump:
-    """One round's learner. `feature` is None for a constant.
+    def _shape(self) -> Shape | None:
+        """That of the trees, or None if the learner is foreign."""
+        if self.estimator is None:
+            return Shape(int(self.max_depth))
+        self._refuse_beside_estimator("max_depth", "criterion")
+        return compiled_shape(self.estimator)
 
-    A row goes left if its value is at most `threshold`, or for categories, is in `levels`.
-    `votes` holds the class of the left and of the right.
-    """
-
-    def __init__(self, fitted: Fitted, number: int) -> None:
-        assert fitted.classes is not None
-        self._schema, self._forest = fitted.schema, fitted.forest.tree(number)
-        nodes, values = self._forest.trees.nodes, self._forest.trees.values
-        self._votes = fitted.classes[
-            (values[:, 0] > 0).astype(int) if len(fitted.classes) == 2 else values.argmax(axis=1)
-        ]
-        root = nodes[0]
-        self.feature = int(root["feature"]) if root["left"] else None
-        self.threshold = float(root["threshold"]) if root["left"] and not root["n_words"] else None
-        self.missing_left = bool(root["missing_left"])
-        self.votes = tuple(self._votes[[root["left"], -1]].tolist())
-        self.levels = None
-        if root["n_words"]:
-            known = self._schema.columns[root["feature"]].levels or ()
-            self.levels = [known[number] for number in self._forest.left_levels(0)]
-
-    def predict(self, X: Any) -> Array:
-        table = self._schema.encode(Input(X), "Stump")
-        return self._votes[self._forest.leaves(table, n_threads=1)[:, 0]]
-
-    def __repr__(self) -> str:
-        shown = {name: getattr(self, name) for name in ("feature", "threshold", "levels", "votes")}
-        return f"Stump({', '.join(f'{k}={v!r}' for k, v in shown.items() if v is not None)})"
+    def _learners(
+        self, samples: list[Sample], classes: Array | None, settings: Settings
+    ) -> Learners:
+        learners: Learners
+        if shape := self._shape():
+            n_classes = 0 if classes is None else len(classes)
+            learners = WeakTrees(samples, n_classes, shape, settings.n_threads)
+        else:
+            repeats, seed = settings.resamples, settings.seed
+            learners = ForeignLearners(self.estimator, samples, classes, repeats, seed)
+        return Resampled(learners, settings.seed) if settings.resamples else learners

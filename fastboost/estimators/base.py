@@ -7,12 +7,14 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import NotFittedError
+from sklearn.utils import check_random_state
 
 from fastboost.data.inputs import Input
 from fastboost.data.table import Table
 from fastboost.data.targets import read_offsets
 from fastboost.estimators.parameters import COMMON, Rule, to_json
 from fastboost.jit import thread_count
+from fastboost.model.committee import Committee
 from fastboost.model.file import write_state
 from fastboost.model.fitted import Fitted
 from fastboost.model.links import LINKS
@@ -29,6 +31,7 @@ class ForestEstimator(BaseEstimator):
     _known: tuple[Any, Floats] | None = None  # a table and its scores, in the copy for a scorer
     categorical_features: Any
     n_jobs: int | None
+    random_state: Any
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -78,11 +81,18 @@ class ForestEstimator(BaseEstimator):
         if type(self).__module__ != "fastboost":
             name = type(self).__name__
             raise ValueError(f"A model file cannot hold the subclass {name}. Pickle it.")
+        if self._is_foreign:
+            raise ValueError(
+                "A model file holds no code, so it cannot hold this model's learners, which are "
+                "copies of its estimator. Pickle it."
+            )
         self._write(self._fitted, path)
 
     def _write(self, fitted: Fitted, path: str | os.PathLike[str], **notes: Any) -> None:
         header = {"format": FORMAT, "estimator": type(self).__name__, **notes}
-        write_state(header | {"parameters": to_json(self.get_params())} | to_state(fitted), path)
+        write_state(
+            header | {"parameters": to_json(self.get_params(deep=False))} | to_state(fitted), path
+        )
 
     def __copy__(self) -> Self:
         twin = object.__new__(type(self))
@@ -115,10 +125,31 @@ class ForestEstimator(BaseEstimator):
 
     def _check_parameters(self) -> None:
         for name, rule in (COMMON | self._rules).items():
-            rule.check(name, getattr(self, name))
+            if name in vars(self):
+                rule.check(name, getattr(self, name))
+
+    def _refuse_beside_estimator(self, *names: str) -> None:
+        for name in names:
+            if name in vars(self) and not np.array_equal(
+                vars(self)[name], getattr(type(self), name)
+            ):
+                raise ValueError(
+                    f"{name} shapes fastboost's own trees, so it cannot be set beside estimator. "
+                    "Set it on the estimator."
+                )
+
+    def _draw_seed(self, by_chance: bool) -> int:
+        """Leave NumPy's global generator alone unless chance plays a part."""
+        if self.random_state is None and not by_chance:
+            return 0
+        return int(check_random_state(self.random_state).randint(2**31 - 1))
+
+    @property
+    def _is_foreign(self) -> bool:
+        return isinstance(self._fitted.forest, Committee)
 
     def _table(self, X: Any) -> Table:
-        return self._fitted.schema.encode(Input(X), type(self).__name__)
+        return self._fitted.schema.encode(Input(X), type(self).__name__, self._is_foreign)
 
     def _scores(self, X: Any, offset: Any = None) -> Floats:
         if self._known is not None and X is self._known[0] and offset is None:
@@ -139,8 +170,6 @@ class ForestEstimator(BaseEstimator):
 
 
 class ForestClassifier(ClassifierMixin, ForestEstimator):
-    """In each method, `offset` is added to the raw scores."""
-
     @property
     def classes_(self) -> Array:
         classes = self._fitted.classes
@@ -151,16 +180,35 @@ class ForestClassifier(ClassifierMixin, ForestEstimator):
     def n_classes_(self) -> int:
         return len(self.classes_)
 
+    def predict_proba(self, X: Any) -> Floats:
+        """Probabilities, as (rows, classes) in the order of `classes_`."""
+        return self._linked(self._scores(X))
+
+    def predict_log_proba(self, X: Any) -> Floats:
+        with np.errstate(divide="ignore"):
+            return np.log(self.predict_proba(X))
+
+    def predict(self, X: Any) -> Array:
+        """The most probable class of each row; with several labels, a 0 or 1 for each."""
+        return self._labels(self.predict_proba(X))
+
+    def _labels(self, probabilities: Floats) -> Array:
+        if self._fitted.link in ("labels", "label_shares"):
+            return (probabilities > 0.5).astype(np.int64)
+        return self.classes_[probabilities.argmax(axis=1)]
+
+
+class BoostedClassifier(ForestClassifier):
+    """In each method, `offset` is added to the raw scores."""
+
     def decision_function(self, X: Any, *, offset: Any = None) -> Floats:
         """Raw scores: (rows,) for two classes, positive for the second; else (rows, classes)."""
         return squeezed(self._scores(X, offset))
 
     def predict_proba(self, X: Any, *, offset: Any = None) -> Floats:
-        """Probabilities, as (rows, classes) in the order of `classes_`."""
         return self._linked(self._scores(X, offset))
 
     def predict(self, X: Any, *, offset: Any = None) -> Array:
-        """The most probable class of each row; with several labels, a 0 or 1 for each."""
         return self._labels(self.predict_proba(X, offset=offset))
 
     def staged_decision_function(self, X: Any, *, offset: Any = None) -> Iterator[Floats]:
@@ -174,11 +222,6 @@ class ForestClassifier(ClassifierMixin, ForestEstimator):
     def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[Array]:
         """`predict` after each round."""
         return (self._labels(stage) for stage in self.staged_predict_proba(X, offset=offset))
-
-    def _labels(self, probabilities: Floats) -> Array:
-        if self._fitted.link == "labels":
-            return (probabilities > 0.5).astype(np.int64)
-        return self.classes_[probabilities.argmax(axis=1)]
 
 
 def squeezed(scores: Floats) -> Floats:

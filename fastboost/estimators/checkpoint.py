@@ -24,12 +24,14 @@ class Checkpoint:
     def __init__(self, path: str | os.PathLike[str], estimator: Any) -> None:
         self._path, self._estimator = os.fspath(path), estimator
         self.fitted: Fitted | None = None
+        if estimator.estimator is not None:
+            raise ValueError("A checkpoint is a model file, which cannot hold an estimator's code.")
         folder = os.path.dirname(os.path.abspath(path))
         if os.path.isdir(path) or not os.access(folder, os.W_OK):
             raise ValueError(f"checkpoint {self._path!r} is not a file in a writable folder.")
         if os.path.exists(path):
             state = read_state(path)
-            for name, value in to_json(estimator.get_params()).items():
+            for name, value in to_json(estimator.get_params(deep=False)).items():
                 if name not in _INCIDENTAL and state.get("parameters", {}).get(name, ...) != value:
                     raise self._mismatch(f"with another {name}")
             self.fitted, self._digest = from_state(state), state.get("data")

@@ -3,11 +3,9 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-import numpy as np
-
-from fastboost.data.targets import encode_classes, has_columns, learn_classes, read_label_sets
+from fastboost.data.targets import read_classes
 from fastboost.estimators import parameters as p
-from fastboost.estimators.base import ForestClassifier
+from fastboost.estimators.base import BoostedClassifier
 from fastboost.estimators.gradient import GradientBoosting
 from fastboost.estimators.gradient_parameters import PARAMETERS
 from fastboost.estimators.reading import class_factors
@@ -15,7 +13,7 @@ from fastboost.records import Array, Floats
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class GradientBoostingClassifier(ForestClassifier, GradientBoosting):
+class GradientBoostingClassifier(BoostedClassifier, GradientBoosting):
     __doc__ = f"""Gradient-boosted trees for two or more classes, or for a table of 0/1 labels.
 
     Parameters
@@ -29,9 +27,7 @@ class GradientBoostingClassifier(ForestClassifier, GradientBoosting):
     class_weight: Any = None
 
     _kind, _default_loss = "classifier", "log_loss"
-    _rules: ClassVar[dict[str, p.Rule]] = GradientBoosting._rules | {
-        "class_weight": p.one_of(None, "balanced") | p.Rule("a dict", lambda v: isinstance(v, dict))
-    }
+    _rules: ClassVar[dict[str, p.Rule]] = GradientBoosting._rules | {"class_weight": p.CLASS_WEIGHT}
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -42,12 +38,7 @@ class GradientBoostingClassifier(ForestClassifier, GradientBoosting):
     def _read_targets(
         self, y: Any, n_rows: int, argument: str, classes: Array | None
     ) -> tuple[Array, Array]:
-        if has_columns(y):
-            labels = read_label_sets(y, n_rows, argument)
-            return np.arange(labels.shape[1]), labels
-        if classes is None:
-            return learn_classes(y, n_rows)
-        return classes, encode_classes(y, n_rows, classes, argument)
+        return read_classes(y, n_rows, argument, classes)
 
     def _class_factors(
         self, classes: Array | None, targets: Array, weights: Floats | None

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.utils import check_random_state
 
 from fastboost.data.inputs import Input
 from fastboost.data.sample import Sample
@@ -15,17 +14,21 @@ from fastboost.data.schema import learn_schema
 from fastboost.data.targets import read_groups, read_offsets, read_weights
 from fastboost.estimators.checkpoint import Checkpoint
 from fastboost.estimators.constraints import read_constraints
-from fastboost.estimators.gradient_parameters import GradientParameters
+from fastboost.estimators.gradient_parameters import TREE_PARAMETERS, GradientParameters
 from fastboost.estimators.parameters import CALLABLE, NONE
-from fastboost.estimators.reading import Given, Training, scale_weights
+from fastboost.estimators.reading import Given, Training, scale_weights, times_factors
 from fastboost.estimators.scoring import make_scorer
+from fastboost.estimators.validation import split_off
 from fastboost.estimators.watching import CallbackSupportMixin, Hooks, watching, with_callbacks
 from fastboost.losses import LOSSES, Loss, Task
 from fastboost.losses.custom import Custom
+from fastboost.model.committee import Committee
 from fastboost.model.fitted import Fitted
 from fastboost.records import Array, Floats
 from fastboost.training import stopping
-from fastboost.training.gradient import Booster, Curves, Settings, boost
+from fastboost.training.foreign import ForeignRegressors
+from fastboost.training.gradient import Booster, Curves, Regressors, Settings, boost
+from fastboost.training.newton_trees import NewtonTrees, TreeSettings
 
 _WIDEST_LOG_OFFSETS = 50
 
@@ -86,12 +89,17 @@ class GradientBoosting(CallbackSupportMixin, GradientParameters):
         has_validation = any(argument is not None for argument in given_val[:-1])
         stops = has_validation if self.early_stopping == "auto" else bool(self.early_stopping)
         splits = stops and not has_validation and self.validation_fraction is not None
-        seed = (earlier and earlier.seed) or self._draw_seed(splits)
-        samples = self._split_off(training, seed) if splits else [training.sample]
+        by_chance = min(self.subsample, self.max_features) < 1 or self.estimator is not None
+        seed = (earlier and earlier.seed) or self._draw_seed(splits or by_chance)
+        samples = [training.sample]
+        if splits:
+            by_class = training.classes is not None and training.sample.targets.ndim == 1
+            part, latest = self.validation_fraction or 0, self.validation_split == "latest"
+            samples = split_off(training.sample, part, by_class, seed, latest)
         if has_validation:
             samples.append(self._read_validation(given_val, training, loss, class_factors))
         samples = [self._arranged(sample) for sample in samples]
-        settings = self._settings(training, samples[0], loss, seed)
+        settings = self._settings(seed)
         if hooks.checkpoint:
             hooks.checkpoint.bind(samples, Input(given.X).n_features)
 
@@ -108,7 +116,8 @@ class GradientBoosting(CallbackSupportMixin, GradientParameters):
         )
         tol = None if self.tol == "auto" else float(self.tol)
         rule = stopping.Stopping(self.n_iter_no_change, tol) if stops else None
-        booster = Booster(samples, loss, settings, earlier and earlier.forest)
+        learners = self._learners(training, samples, loss, settings)
+        booster = Booster(learners, samples, loss, settings, earlier and earlier.forest)
         with watching(self, booster.n_rounds, snapshot, given, given_val, hooks) as watcher:
             n_kept = boost(booster, _curves(earlier), score, rule, watcher)
         return snapshot(n_kept)
@@ -171,73 +180,54 @@ class GradientBoosting(CallbackSupportMixin, GradientParameters):
         loss.check_targets(targets, "y")
         raw_weights = read_weights(given.sample_weight, opened.n_rows, "sample_weight")
         factors = self._class_factors(classes, targets, raw_weights)
-        weights = scale_weights(_times(raw_weights, factors, targets))
+        weights = scale_weights(times_factors(raw_weights, factors, targets))
+        foreign = self.estimator is not None
         if earlier:
             self._check_continuation(earlier, loss)
-            schema, table = earlier.schema, earlier.schema.encode(opened, type(self).__name__)
+            schema = earlier.schema
+            table = schema.encode(opened, type(self).__name__, foreign)
         else:
-            schema, table = learn_schema(opened, self.categorical_features, weights.kept)
+            schema, table = learn_schema(opened, self.categorical_features, weights.kept, foreign)
         sample = weights.sample(table, targets, **_extra_columns(given, opened.n_rows, loss))
         return Training(schema, classes, sample, weights.unit), loss, factors
 
     def _read_validation(
         self, given: Given, training: Training, loss: Loss, factors: Floats | None
     ) -> Sample:
-        if given.X is None:
-            raise ValueError("An argument for validation rows was given without X_val.")
+        opened = Input.for_validation(given.X)
         if (given.offset is None) != (training.sample.offsets is None):
             raise ValueError("Give offset and offset_val together, or neither.")
-        opened = Input(given.X, "X_val")
         targets = self._read_targets(given.y, opened.n_rows, "y_val", training.classes)[1]
         if targets.shape[1:] != training.sample.targets.shape[1:]:
             raise ValueError(f"y_val has shape {targets.shape}, with other columns than y.")
         loss.check_targets(targets, "y_val")
         raw_weights = read_weights(given.sample_weight, opened.n_rows, "sample_weight_val")
-        table = training.schema.encode(opened, type(self).__name__)
-        weights = scale_weights(_times(raw_weights, factors, targets))
+        table = training.schema.encode(opened, type(self).__name__, self.estimator is not None)
+        weights = scale_weights(times_factors(raw_weights, factors, targets))
         return weights.sample(table, targets, **_extra_columns(given, opened.n_rows, loss))
 
-    def _split_off(self, training: Training, seed: int) -> list[Sample]:
-        sample, part = training.sample, self.validation_fraction or 0
-        n_rows, latest = sample.table.n_rows, self.validation_split == "latest"
-        size = int(part if part >= 1 else np.ceil(part * n_rows))
-        by_class = training.classes is not None and sample.targets.ndim == 1
-        if sample.groups is not None:
-            held_out = stopping.by_group(sample.groups, size, seed, latest)
-            if by_class and not latest:
-                held_out = stopping.sparing_each_class(held_out, sample.groups, sample.targets)
-        elif latest:
-            held_out = np.arange(n_rows) >= n_rows - size
-        else:
-            held_out = stopping.at_random(
-                sample.targets if by_class else np.zeros(n_rows, np.uint8), size, seed
-            )
-        if size >= n_rows or not held_out.any():
-            raise ValueError(
-                f"validation_fraction={part} cannot be split off from n_samples={n_rows} and "
-                "their groups. Pass X_val, or set early_stopping=False."
-            )
-        return [sample.take(np.flatnonzero(rows)) for rows in (~held_out, held_out)]
-
-    def _draw_seed(self, splits: bool) -> int:
-        """Leave NumPy's global generator alone unless chance plays a part."""
-        if self.random_state is None and not (splits or min(self.subsample, self.max_features) < 1):
-            return 0
-        return int(check_random_state(self.random_state).randint(2**31 - 1))
-
-    def _settings(self, training: Training, train: Sample, loss: Loss, seed: int) -> Settings:
+    def _learners(
+        self, training: Training, samples: list[Sample], loss: Loss, settings: Settings
+    ) -> Regressors:
+        if self.estimator is not None:
+            self._refuse_beside_estimator(*TREE_PARAMETERS)
+            return ForeignRegressors(self.estimator, samples, loss, settings)
         constraints = read_constraints(self.monotonic_cst, self.interaction_cst, training.schema)
         if constraints.directions is not None and loss.link == "softmax":
             raise ValueError(
                 "monotonic_cst cannot order the probabilities of more than two classes."
             )
+        limits = self._limits(samples[0], training.weight_unit, loss)
+        trees = TreeSettings(limits, constraints, int(self.max_bins), settings.seed)
+        return NewtonTrees(samples, loss, trees, settings.n_threads)
+
+    def _settings(self, seed: int) -> Settings:
         return Settings(
             n_rounds=int(self.n_estimators),
-            limits=self._limits(train, training.weight_unit, loss),
-            constraints=constraints,
-            max_bins=int(self.max_bins),
+            learning_rate=float(self.learning_rate),
             subsample=float(self.subsample),
             start_at_zero=self.init == "zero",
+            line_search=bool(self.line_search) or self.estimator is not None,
             seed=seed,
             n_threads=self._n_threads,
         )
@@ -247,6 +237,8 @@ class GradientBoosting(CallbackSupportMixin, GradientParameters):
             raise ValueError(
                 "The fit so far has another loss or other targets, so it cannot go on."
             )
+        if isinstance(earlier.forest, Committee) != (self.estimator is not None):
+            raise ValueError("The fit so far has another kind of learner, so it cannot go on.")
         if earlier.forest.n_rounds > self.n_estimators:
             raise ValueError(
                 f"n_estimators={self.n_estimators} is less than the {earlier.forest.n_rounds} "
@@ -261,13 +253,6 @@ def _curves(fitted: Fitted | None) -> Curves:
         name: [fitted.initial.get(name, np.nan), *values.tolist()]
         for name, values in fitted.history.items()
     }
-
-
-def _times(weights: Floats | None, class_factors: Floats | None, labels: Array) -> Floats | None:
-    if class_factors is None:
-        return weights
-    product = class_factors[labels] * (1 if weights is None else weights)
-    return read_weights(product, len(labels), "sample_weight times class_weight")
 
 
 def _extra_columns(given: Given, n_rows: int, loss: Loss) -> dict[str, Any]:

@@ -8,11 +8,24 @@ import numpy as np
 from fastboost.data.sample import Sample
 from fastboost.estimators import parameters as p
 from fastboost.estimators.base import ForestEstimator
+from fastboost.estimators.learner import REGRESSOR
 from fastboost.losses import Loss
 from fastboost.records import MAX_BINS, MAX_LEAVES, TreeLimits
 
 _MIN_LEVEL_ROWS = 10
 _LEAST_ROW_HESSIAN = 5e-5  # leaves of rows surer than this only make the model overconfident
+
+TREE_PARAMETERS = (
+    *("max_leaf_nodes", "max_depth", "min_samples_leaf", "l2_regularization", "l1_regularization"),
+    *(
+        "min_split_gain",
+        "grow_policy",
+        "monotonic_cst",
+        "interaction_cst",
+        "max_features",
+        "max_bins",
+    ),
+)
 
 PARAMETERS = """
     n_estimators : int, default=100
@@ -46,6 +59,10 @@ PARAMETERS = """
         Numeric columns to treat as unordered levels. Text always is.
     init : None or "zero", default=None
         Start from the best constant, or from 0.
+    line_search : bool, default=False
+        Scale each round by the step that minimises the loss over all training rows.
+    estimator : regressor, default=None
+        Fit copies of it to the negative gradient, in place of trees, with a line search.
     early_stopping : "auto" or bool, default="auto"
         Stop when the validation loss stalls, and keep the best round. "auto" does so only if
         `fit` is given `X_val`.
@@ -80,7 +97,7 @@ PARAMETERS = """
         The negative mean loss before the first round and after each. The second is empty
         without validation rows, and holds the score if there is a `scoring`.
     history_ : dict of ndarray
-        For each round, `train_loss`, and `validation_loss` and `score` if there are such.
+        For each round, `train_loss`, and `validation_loss`, `score` and `step` if there are such.
     """
 
 
@@ -103,6 +120,8 @@ class GradientParameters(ForestEstimator):
     max_bins: int = 255
     categorical_features: Any = "from_dtype"
     init: str | None = None
+    line_search: bool = False
+    estimator: Any = None
     early_stopping: bool | str = "auto"
     validation_fraction: float | None = 0.1
     validation_split: str = "random"
@@ -133,6 +152,8 @@ class GradientParameters(ForestEstimator):
         "max_features": p.FLOAT_SHARE,
         "subsample": p.SHARE,
         "max_bins": p.integer(2, MAX_BINS),
+        "line_search": p.BOOLEAN,
+        "estimator": REGRESSOR | p.NONE,
         "init": p.one_of(None, "zero"),
         "early_stopping": p.BOOLEAN | p.one_of("auto"),
         "validation_fraction": p.PART | p.integer(1) | p.NONE,

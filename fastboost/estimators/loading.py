@@ -3,18 +3,26 @@
 import os
 from typing import Any
 
-from fastboost.estimators.adaboost import AdaBoostClassifier
+from fastboost.estimators.adaboost_classifier import AdaBoostClassifier
+from fastboost.estimators.adaboost_regressor import AdaBoostRegressor
 from fastboost.estimators.classifier import GradientBoostingClassifier
+from fastboost.estimators.decision_tree import DecisionTreeClassifier, DecisionTreeRegressor
 from fastboost.estimators.parameters import from_json
+from fastboost.estimators.random_forest import RandomForestClassifier, RandomForestRegressor
 from fastboost.estimators.ranker import GradientBoostingRanker
 from fastboost.estimators.regressor import GradientBoostingRegressor
 from fastboost.model.file import read_state
 
 ESTIMATORS = (
     AdaBoostClassifier,
+    AdaBoostRegressor,
+    DecisionTreeClassifier,
+    DecisionTreeRegressor,
     GradientBoostingClassifier,
     GradientBoostingRanker,
     GradientBoostingRegressor,
+    RandomForestClassifier,
+    RandomForestRegressor,
 )
 
 
@@ -25,8 +33,8 @@ def load(path: str | os.PathLike[str]) -> Any:
     """
     state = read_state(path)
     try:
-        (kind,) = (kind for kind in ESTIMATORS if kind.__name__ == state["estimator"])
-        estimator = kind(**from_json(state["parameters"]))
+        kinds = {kind.__name__: kind for kind in ESTIMATORS}
+        estimator = kinds[state["estimator"]](**from_json(state["parameters"], kinds))
         model = {key: state[key] for key in ("format", "model", "arrays")}
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise ValueError(

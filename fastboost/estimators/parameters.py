@@ -50,6 +50,7 @@ FLOAT_SHARE = Rule(
 PART = Rule("a share between 0 and 1", lambda v: _is(v, Real) and 0 < v < 1)
 POSITIVE = Rule("a number above 0", lambda v: _is(v, Real) and v > 0)
 CALLABLE = Rule("a callable", callable)
+CLASS_WEIGHT = one_of(None, "balanced") | Rule("a dict", lambda v: isinstance(v, dict))
 QUANTILES = Rule(
     "a rising list of such shares",
     lambda v: np.ndim(v) == 1 and len(v) > 0 and all(map(PART.holds, v)) and (np.diff(v) > 0).all(),
@@ -70,14 +71,25 @@ def to_json(parameters: dict[str, Any]) -> dict[str, Any]:
     return {name: _plain(value) for name, value in parameters.items()}
 
 
-def from_json(parameters: dict[str, Any]) -> dict[str, Any]:
-    return {name: dict(v["items"]) if isinstance(v, dict) else v for name, v in parameters.items()}
+def from_json(parameters: dict[str, Any], kinds: dict[str, Any]) -> dict[str, Any]:
+    """`kinds` holds the estimators that a parameter may be, by name."""
+
+    def rebuilt(value: dict[str, Any]) -> Any:
+        if "items" in value:
+            return dict(value["items"])
+        return kinds[value["estimator"]](**from_json(value["parameters"], {}))
+
+    return {name: rebuilt(v) if isinstance(v, dict) else v for name, v in parameters.items()}
 
 
 def _plain(value: Any) -> Any:
     """A file holds no code and no generator's state. A dict's keys need not be text."""
     if isinstance(value, np.random.RandomState):
         return None
+    if hasattr(value, "get_params"):  # a decision tree that took the compiled path
+        defaults = type(value)().get_params()
+        chosen = {name: v for name, v in value.get_params().items() if v != defaults[name]}
+        return {"estimator": type(value).__name__, "parameters": to_json(chosen)}
     if callable(value):
         return "custom"
     if isinstance(value, Mapping) or hasattr(value, "to_dict"):

@@ -67,3 +67,10 @@ def class_factors(
     checked = read_weights(factors, len(classes), "class_weight")
     assert checked is not None
     return checked
+
+
+def times_factors(weights: Floats | None, factors: Floats | None, labels: Array) -> Floats | None:
+    if factors is None:
+        return weights
+    product = factors[labels] * (1 if weights is None else weights)
+    return read_weights(product, len(labels), "sample_weight times class_weight")

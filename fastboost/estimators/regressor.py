@@ -9,13 +9,13 @@ from typing import Any, ClassVar
 from sklearn.base import RegressorMixin
 from sklearn.metrics import d2_pinball_score, r2_score
 
-from fastboost.data.targets import read_matrix
+from fastboost.data.targets import check_scale, read_matrix
 from fastboost.estimators import parameters as p
 from fastboost.estimators.base import squeezed
 from fastboost.estimators.gradient import GradientBoosting
 from fastboost.estimators.gradient_parameters import PARAMETERS
 from fastboost.losses import LOSSES
-from fastboost.records import MAX_TARGET, Array, Floats
+from fastboost.records import Array, Floats
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -73,7 +73,4 @@ class GradientBoostingRegressor(RegressorMixin, GradientBoosting):
     def _read_targets(
         self, y: Any, n_rows: int, argument: str, classes: Array | None
     ) -> tuple[None, Array]:
-        targets = read_matrix(y, n_rows, argument)
-        if 0 < max(targets.max(), -targets.min()) < 1 / MAX_TARGET:  # its squares would vanish
-            raise ValueError(f"{argument} is all below {1 / MAX_TARGET:g} in size. Rescale it.")
-        return None, targets
+        return None, check_scale(read_matrix(y, n_rows, argument), argument)

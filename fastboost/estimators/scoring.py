@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 from sklearn.metrics import get_scorer, get_scorer_names
-from sklearn.utils import _safe_indexing
 
 from fastboost.data.sample import Sample
+from fastboost.data.table import rows_of
 from fastboost.estimators.reading import Given
 from fastboost.losses import Loss
 from fastboost.losses.metrics import compiled_metric
@@ -55,6 +55,4 @@ def make_scorer(
 
 def _rows_of(values: Any, sample: Sample) -> Any:
     """The sample's rows of something that the user gave."""
-    if sample.origins is None:
-        return values
-    return _safe_indexing(values.tocsr() if hasattr(values, "tocsr") else values, sample.origins)
+    return values if sample.origins is None else rows_of(values, sample.origins)

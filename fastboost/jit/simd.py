@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import float64, int64, types, uint8, uint64, void
+from numba import float64, int64, types, uint8, uint32, uint64, void
 from numba.core.cgutils import pack_array
 
 from fastboost.jit.llvm import (
@@ -136,12 +136,22 @@ def floats_at_most(builder: Any, data: Any, start: Any, limit: Any) -> Any:
     return builder.bitcast(builder.fcmp_ordered("<=", values, splat(builder, limit, 64)), I64)
 
 
+@instruction(int64, ARRAY, int64, uint32)
+def count_lower(builder: Any, data: Any, start: Any, limit: Any) -> Any:
+    """As `count_below`, for uint32."""
+    values = builder.load(vector_at(builder, data, start, 16), align=4)
+    return _count_lanes(builder, builder.icmp_unsigned("<", values, splat(builder, limit, 16)))
+
+
+def _count_lanes(builder: Any, flags: Any) -> Any:
+    return builder.ctpop(builder.zext(builder.bitcast(flags, ir.IntType(16)), I64))
+
+
 @instruction(int64, ARRAY, int64, float64)
 def count_below(builder: Any, data: Any, start: Any, limit: Any) -> Any:
     """How many of `data[start : start + 16]` are less than `limit`."""
     values = builder.load(vector_at(builder, data, start, 16), align=8)
-    below = builder.fcmp_ordered("<", values, splat(builder, limit, 16))
-    return builder.ctpop(builder.zext(builder.bitcast(below, ir.IntType(16)), I64))
+    return _count_lanes(builder, builder.fcmp_ordered("<", values, splat(builder, limit, 16)))
 
 
 def _update_where(builder: Any, data: Any, start: Any, mask: Any, update: Any) -> None:

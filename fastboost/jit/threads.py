@@ -25,13 +25,20 @@ def thread_count(n_jobs: int | None) -> int:
 
 
 def map_threads(
-    work: Callable[[Item], Result], items: Sequence[Item], n_threads: int
+    work: Callable[[Item], Result],
+    items: Sequence[Item],
+    n_threads: int,
+    on_failure: Callable[[], None] = lambda: None,
 ) -> list[Result]:
     """Map work that releases the GIL. No thread outlives the call, so a fork is safe."""
     if n_threads == 1 or len(items) <= 1:
         return [work(item) for item in items]
     with ThreadPoolExecutor(n_threads, "fastboost") as pool:
-        return list(pool.map(work, items))
+        try:
+            return list(pool.map(work, items))
+        except BaseException:  # such as Ctrl-C: long work should now end soon
+            on_failure()
+            raise
 
 
 def spans(length: int, step: int) -> list[tuple[int, int]]:

@@ -28,7 +28,7 @@ def exp(x: float) -> float:
 
 @inner
 def log(x: float) -> float:
-    """log(x) for a finite x >= 1, to 15 digits."""
+    """log(x) for a finite x > 1e-300, to 15 digits."""
     bits = float_bits(x)
     exponent = (bits - _SQRT_HALF_BITS) >> 52
     near_one = float_of_bits(bits - (exponent << 52))

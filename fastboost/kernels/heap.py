@@ -39,6 +39,15 @@ def pop(heap: Ints) -> int:
     return level_of(heap[-1])
 
 
+@inner
+def push(heap: Ints, item: int) -> None:
+    """Add an item, to a heap whose last place is free."""
+    node = len(heap) - 1
+    while node and heap[(node - 1) >> 1] > item:
+        heap[node], node = heap[(node - 1) >> 1], (node - 1) >> 1
+    heap[node] = item
+
+
 @shared
 def _sink(heap: Ints, node: int) -> None:
     while 2 * node + 1 < len(heap):

@@ -123,7 +123,20 @@ def _accumulate(cells: Ints, gradients: Ints, packed: Ints) -> None:
 @inner
 def add_scaled(histogram: Ints, other: Ints, sign: int, start: int, stop: int) -> None:
     """`histogram += sign * other`, for a range of bins."""
-    for plane in range(2):
+    for plane in range(len(histogram)):
         target, source = histogram[plane, start:stop], other[plane, start:stop]
         for b in range(len(target)):
             target[b] += sign * source[b]
+
+
+@inner
+def total_classes(histogram: Ints, count_bits: int) -> None:
+    """From a packed plane for each class, after the first two, to the planes of `impurity`."""
+    gradients, packed = histogram[0], histogram[1]
+    for b in range(len(packed)):
+        gradients[b] = packed[b] = 0
+    for plane in range(2, len(histogram)):
+        own = histogram[plane]
+        for b in range(len(own)):
+            packed[b] += own[b]
+            own[b] >>= count_bits

@@ -7,6 +7,7 @@ few well-supported levels at either end of the order may leave the rest.
 
 from fastboost.jit import inner
 from fastboost.kernels import heap
+from fastboost.kernels.impurity import in_cell
 from fastboost.kernels.splits import (
     NO_RANK,
     Objective,
@@ -22,7 +23,7 @@ from fastboost.records import MAX_SPLIT_LEVELS, Ints
 
 @inner
 def bin_sums(gradients: Ints, packed: Ints, b: int) -> Sums:
-    return gradients[b] - (gradients[b - 1] if b else 0), packed[b] - (packed[b - 1] if b else 0)
+    return in_cell(gradients, b), in_cell(packed, b)
 
 
 @inner

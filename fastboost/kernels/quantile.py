@@ -79,3 +79,12 @@ def _part(values: Floats, weights: Floats, pivot: float) -> tuple[int, float, fl
         equal += weight * (value == pivot)
         above = min(above, value if value > pivot else np.inf)
     return as_int(n_below), below, equal, above
+
+
+@kernel
+def row_medians(values: Floats, weights: Floats, work: Floats, out: Floats) -> None:
+    """The weighted median of each row of `values`, which are reordered."""
+    for row in range(len(values)):
+        for k in range(len(weights)):
+            work[k] = weights[k]
+        out[row] = weighted_quantile(values[row], work, 0.5)

@@ -3,8 +3,8 @@
 import numpy as np
 
 from fastboost.jit import inner, kernel, shared
-from fastboost.jit.simd import number_reader, prefetch_address
-from fastboost.records import NUMBER_TYPES, Floats, Ints, Source
+from fastboost.jit.simd import as_int, number_reader, prefetch_address
+from fastboost.records import NUMBER_TYPES, Array, Floats, Ints, Source
 
 _read_number = number_reader(NUMBER_TYPES)
 _FLOAT64, _FLOAT32 = (NUMBER_TYPES.index(np.dtype(name)) for name in ("f8", "f4"))
@@ -41,6 +41,29 @@ def _read_run(address: int, stride: int, kind: int, out: Floats) -> None:
             prefetch_address(address + ahead)
 
 
+@inner
+def position_in(ascending: Array, value: int) -> int:
+    """The last position whose item is at most `value`, or 0."""
+    position, size = 0, len(ascending)
+    while size > 1:
+        half = size >> 1
+        position += half * (ascending[np.uint64(position + half)] <= value)
+        size -= half
+    return position
+
+
+@inner
+def read_cell(source: Source, feature: int, row: int) -> float:
+    """One value, of a dense or a sparse table."""
+    if len(source.first_entry):
+        span = slice(source.first_entry[row], source.first_entry[row + 1])
+        stored = source.entry_features[span]
+        k = position_in(stored, as_int(feature))
+        return source.entry_values[span][k] if len(stored) and stored[k] == feature else 0.0
+    row, at = source.rows[np.uint64(row)] if len(source.rows) else row, np.uint64(feature)
+    return _read_number(source.addresses[at] + row * source.strides[at], source.types[at])
+
+
 @kernel
 def read_columns(source: Source, first_feature: int, out: Floats) -> None:
     """Fill `out[feature - first_feature, row]`."""
@@ -52,7 +75,7 @@ def read_columns(source: Source, first_feature: int, out: Floats) -> None:
 @kernel
 def read_cells(source: Source, rows: Ints, features: Ints, out: Floats) -> None:
     for k in range(len(out)):
-        read_column(source, features[k], rows[k], out[k : k + 1])
+        out[k] = read_cell(source, features[k], rows[k])
 
 
 @kernel

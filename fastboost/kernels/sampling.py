@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from fastboost.jit import inner
+from fastboost.jit import inner, kernel
 from fastboost.jit.simd import as_int
-from fastboost.records import WORD, Bools, Masks
+from fastboost.records import WORD, Bools, Floats, Indices, Masks
 
 ROW_STREAM, FEATURE_STREAM = range(2)
 
@@ -44,3 +44,36 @@ def sample_features(seed: int, share: float, chosen: Bools) -> None:
         if chosen[feature]:
             chosen[feature] = uniform(seed, feature) * remaining < count
             count, remaining = count - chosen[feature], remaining - 1
+
+
+@kernel
+def draw_rows(
+    seed: int, round_: int, cumulative: Floats, n_draws: int, guide: Indices, counts: Floats
+) -> None:
+    """Count each row's draws with replacement, in proportion to weights that sum to `cumulative`.
+
+    If that is empty, rows are equally likely. `guide` is scratch, one longer than it.
+    """
+    seed, n_rows = derive(derive(seed, ROW_STREAM), round_), len(counts)
+    for row in range(n_rows):
+        counts[row] = 0.0
+    if len(cumulative) == 0:
+        for draw in range(n_draws):
+            counts[np.uint64(uniform(seed, draw) * n_rows)] += 1
+        return
+    # guide[k] is the first row whose weight ends in or beyond the k-th of n equal stretches.
+    scale = n_rows / cumulative[-1]
+    for k in range(n_rows + 1):
+        guide[k] = 0
+    for row in range(n_rows):
+        guide[np.uint64(min(cumulative[row] * scale + 1, n_rows))] = row + 1
+    for k in range(n_rows):
+        guide[k + 1] = max(guide[k], guide[k + 1])
+    for draw in range(n_draws):
+        point = uniform(seed, draw) * cumulative[-1]
+        drawn = np.uint64(guide[np.uint64(min(point * scale, n_rows - 1))])
+        for _ in range(2):  # without a branch, as this is nearly always far enough
+            drawn += np.uint64(cumulative[drawn] < point)
+        while cumulative[drawn] < point:
+            drawn += np.uint64(1)
+        counts[drawn] += 1

@@ -7,6 +7,8 @@ from fastboost.jit.simd import as_int
 from fastboost.kernels.heap import ordered_bits
 from fastboost.records import CUT_FOLLOWS, Bools, Columns, Floats, Indices, Ints, Presorted
 
+_LARGEST = np.finfo(np.float64).max
+
 
 @kernel
 def pack_keys(columns: Columns, position_bits: int, keys: Ints) -> None:
@@ -31,6 +33,34 @@ def unpack_keys(columns: Columns, position_bits: int, out: Columns, in_order: Bo
             out_rows[k] = rows[position] if len(rows) else as_int(position)
             ascending, previous = ascending & (not value < previous), value
         in_order[feature] = ascending
+
+
+@inner
+def midway(below: float, above: float) -> float:
+    """A t with `below <= t < above`: midway, or next to an infinity."""
+    middle = _LARGEST if above == np.inf else below / 2 + above / 2
+    return middle if below <= middle < above else below
+
+
+@kernel
+def move_midway(below: Floats, above: Floats) -> None:
+    for k in range(len(below)):
+        below[k] = midway(below[k], above[k])
+
+
+@kernel
+def store_ranks(columns: Columns, by_row: bool, ranks: Indices, n_values: Ints) -> int:
+    """Rank sorted columns. Their distinct values move to the front; return how many they are."""
+    n_distinct = 0
+    for feature in range(len(n_values)):
+        start, rank, previous = columns.first[feature], 0, np.nan
+        for k in range(start, columns.first[feature + 1]):
+            value = columns.values[k]
+            columns.values[n_distinct + rank] = value
+            rank, previous = rank + ((value != previous) & (value == value)), value
+            ranks[start + columns.rows[k] if by_row else k] = rank if value == value else 0
+        n_values[feature], n_distinct = rank, n_distinct + rank
+    return n_distinct
 
 
 @kernel

@@ -166,9 +166,20 @@ def best_cut(
         for cut in range(n_cuts):
             left = left_sums(gradients, packed, cut, missing_left)
             gain = split_gain(left, parent, objective.l2, _direction_at(cut, direction), objective)
-            # The place rides in the dropped bits, so that one vectorised maximum finds both.
-            best = max(best, rank_of(gain) ^ (2 * cut + missing_left))
+            best = max(best, ranked(gain, 2 * cut + missing_left))
+    return place_of(best, len(gradients))
+
+
+@inner
+def ranked(gain: float, place: int) -> int:
+    """The place rides in the dropped bits, so that one vectorised maximum finds both."""
+    return rank_of(gain) ^ place
+
+
+@inner
+def place_of(best: int, n_bins: int) -> tuple[int, int, int]:
+    """The (rank, cut, missing_left) in the result of `ranked(gain, 2 * cut + missing_left)`."""
     rank, place = best | _DROPPED_BITS, ~best & _DROPPED_BITS
     if place >> 1 == MISSING_BIN:  # only missing values on the left: no threshold can say that
-        return rank, len(gradients) - 1, 0
+        return rank, n_bins - 1, 0
     return rank, place >> 1, place & 1

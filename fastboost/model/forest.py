@@ -3,20 +3,24 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from fastboost.data.table import Table
 from fastboost.jit import aligned_zeros, map_threads, spans
-from fastboost.kernels import predict
+from fastboost.kernels import predict, walk
 from fastboost.kernels.predict import Span
-from fastboost.records import WORD, Array, Floats, Ints, Masks, Trees
+from fastboost.kernels.quantile import row_medians
+from fastboost.records import NODE, WORD, Array, Bools, Floats, Ints, Masks, Trees
 
 Result = TypeVar("Result")
 
 _VISITS_PER_SPAN = 2**20  # rows times trees: about a millisecond, which is worth a thread
 _FEWEST_WORDS = 4
+_DEEP_NODES = 1000  # in a tree; with more, 64 rows seldom share a node
+_WALKS_PER_SPAN = 2**21  # rows times trees: a fraction of a second
+_NONE_SKIPPED = np.empty((1, 0), np.bool_)
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +55,17 @@ class Forest:
         )
         return Forest(np.zeros_like(self.base), alone, 1, self.n_features)
 
+    def parents(self) -> Ints:
+        """For each node, counted from the forest's first; -1 for a root."""
+        parents, splits = (
+            np.full(len(self.trees.nodes), -1),
+            np.flatnonzero(self.trees.nodes["left"]),
+        )
+        roots = self.trees.roots[np.searchsorted(self.trees.roots, splits, "right") - 1]
+        left = roots + self.trees.nodes["left"][splits]
+        parents[left] = parents[left + 1] = splits
+        return parents
+
     def left_levels(self, node: int) -> Ints:
         """The level numbers that a categorical split sends left."""
         first, n_words = self.trees.nodes[["first_word", "n_words"]][node].tolist()
@@ -59,13 +74,7 @@ class Forest:
 
     def followed_by(self, later: "Forest") -> "Forest":
         """This forest's base and trees, and then the later one's trees."""
-        first, second, nodes = self.trees, later.trees, later.trees.nodes.copy()
-        nodes["first_word"] += len(first.level_sets) * (nodes["n_words"] > 0)
-        second = second._replace(nodes=nodes, roots=second.roots[1:] + first.roots[-1])
-        joined = (
-            np.concatenate(parts, dtype=parts[0].dtype) for parts in zip(first, second, strict=True)
-        )
-        return replace(self, trees=Trees(*joined))
+        return replace(self, trees=joined([self.trees, later.trees]))
 
     def first_rounds(self, n_rounds: int) -> "Forest":
         roots = self.trees.roots[: n_rounds * self.trees_per_round + 1]
@@ -77,11 +86,42 @@ class Forest:
             trees=Trees(nodes, values, roots, first_output[: len(roots) - 1], level_sets[:n_words]),
         )
 
+    def scaled(self, factors: Floats) -> "Forest":
+        """With each round's values multiplied by its factor."""
+        values = self.trees.values * self._by_node(factors)[:, None]
+        return replace(self, trees=self.trees._replace(values=values))
+
+    def weighed(self, votes: Floats) -> "Forest":
+        """With gains that make each round as important as its vote, as in scikit-learn."""
+        nodes, starts = self.trees.nodes.copy(), self.trees.roots[: -1 : self.trees_per_round]
+        totals = np.add.reduceat(nodes["gain"], starts)
+        nodes["gain"] *= self._by_node(np.abs(votes) / np.where(totals > 0, totals, 1))
+        return replace(self, trees=self.trees._replace(nodes=nodes))
+
+    def voting(self, votes: Floats, n_classes: int) -> "Forest":
+        """From trees whose values are class numbers to the scores of their weighted vote."""
+        values = vote_values(self.trees.values[:, 0], n_classes)
+        trees = self.trees._replace(values=values)
+        return (
+            Forest(np.zeros(values.shape[1]), trees, 1, self.n_features)
+            .scaled(votes)
+            .weighed(votes)
+        )
+
+    def _by_node(self, by_round: Floats) -> Floats:
+        return np.repeat(by_round, np.diff(self.trees.roots[:: self.trees_per_round]))
+
     def scores(self, table: Table, n_threads: int, offsets: Floats | None = None) -> Floats:
         """[row, output]."""
         scores = self._initial_scores(table, offsets)
-        if self.n_trees:
-            self._add_trees(table, 0, self.n_trees, scores, n_threads)
+        if self.n_rounds:
+            self._add_rounds(table, 0, self.n_rounds, scores, n_threads)
+        return scores
+
+    def scores_without(self, skipped: Bools, table: Table, n_threads: int) -> Floats:
+        """As `scores`, but a tree adds nothing to a row where `skipped[tree, row]`."""
+        scores = self._initial_scores(table, None)
+        self._map_walks(walk.add_trees, table, n_threads, (0, self.n_trees), skipped, scores)
         return scores
 
     def staged_scores(
@@ -89,8 +129,8 @@ class Forest:
     ) -> Iterator[Floats]:
         """The scores after each round."""
         scores = self._initial_scores(table, offsets)
-        for first in range(0, self.n_trees, self.trees_per_round):
-            self._add_trees(table, first, first + self.trees_per_round, scores, n_threads)
+        for round_ in range(self.n_rounds):
+            self._add_rounds(table, round_, round_ + 1, scores, n_threads)
             yield scores.copy()
 
     def _initial_scores(self, table: Table, offsets: Floats | None) -> Floats:
@@ -101,12 +141,19 @@ class Forest:
     def leaves(self, table: Table, n_threads: int) -> Ints:
         """[row, tree]: the node that each row ends in, counted from the tree's root."""
         leaves = np.empty((table.n_rows, self.n_trees), np.int64)
+        if self._is_deep:
+            self._map_walks(walk.find_leaves, table, n_threads, _NONE_SKIPPED, leaves)
+            return leaves
 
         def work(span: Span, tile: predict.Tile) -> None:
             predict.find_leaves(self.trees, table.source, span, tile, leaves)
 
         self._map_spans(work, table, 0, self.n_trees, n_threads)
         return leaves
+
+    def predictions(self, table: Table, n_threads: int) -> Floats:
+        """[row, tree]: the first value of each row's leaf."""
+        return self.trees.values[:, 0].take(self.leaves(table, n_threads) + self.trees.roots[:-1])
 
     def staged_errors(self, table: Table, labels: Array, weights: Floats, n_threads: int) -> Floats:
         """For a classifier with a base of 0: the weighted error rate after each tree."""
@@ -127,13 +174,28 @@ class Forest:
         gains = np.bincount(nodes["feature"], nodes["gain"], self.n_features)
         return gains / (gains.sum() or 1)
 
-    def _add_trees(
+    def _add_rounds(
         self, table: Table, first: int, end: int, scores: Floats, n_threads: int
     ) -> None:
+        first, end = first * self.trees_per_round, end * self.trees_per_round
+        if self._is_deep:
+            self._map_walks(walk.add_trees, table, n_threads, (first, end), _NONE_SKIPPED, scores)
+            return
+
         def work(span: Span, tile: predict.Tile) -> None:
             predict.add_trees(self.trees, table.source, span, tile, (first, end), scores)
 
         self._map_spans(work, table, first, end, n_threads)
+
+    def _map_walks(
+        self, kernel: Callable[..., None], table: Table, n_threads: int, *args: Any
+    ) -> None:
+        def on_span(span: Span) -> None:
+            kernel(self.trees, table.source, span, np.empty((2, walk.BLOCK_ROWS), np.uint32), *args)
+
+        # Long spans, as each reads every tree from memory.
+        longest = min(_WALKS_PER_SPAN // self.n_trees, table.n_rows // n_threads + 1)
+        map_threads(on_span, spans(table.n_rows, max(longest, WORD)), n_threads)
 
     def _map_spans(
         self,
@@ -180,9 +242,46 @@ class Forest:
         slots[self._used_features] = np.arange(len(self._used_features))
         return slots
 
+    @property
+    def _is_deep(self) -> bool:
+        return len(self.trees.nodes) > _DEEP_NODES * self.n_trees
+
     @cached_property
     def _most_nodes(self) -> int:
         return int(np.diff(self.trees.roots).max())
+
+
+def joined(parts: Sequence[Trees]) -> Trees:
+    # As bytes, since NumPy copies records one field at a time.
+    nodes = np.concatenate([part.nodes.view(np.uint8) for part in parts]).view(NODE)
+    starts, n_words = np.cumsum([0, *(len(part.nodes) for part in parts)]), 0
+    for part, start in zip(parts, starts, strict=False):
+        if n_words:
+            own = nodes[start : start + len(part.nodes)]
+            own["first_word"] += n_words * (own["n_words"] > 0)
+        n_words += len(part.level_sets)
+    roots = [part.roots[:-1] + start for part, start in zip(parts, starts, strict=False)]
+    _, values, _, first_output, level_sets = zip(*parts, strict=True)
+    return Trees(
+        nodes, *map(np.concatenate, (values, [*roots, starts[-1:]], first_output, level_sets))
+    )
+
+
+def vote_values(choices: Array, n_classes: int) -> Floats:
+    """[choice, output]: 1 for the chosen class, less the mean. Two need only the second's."""
+    classes = np.arange(n_classes == 2, n_classes)
+    return (choices[:, None] == classes) - 1 / n_classes
+
+
+def weighted_medians(values: Floats, weights: Floats, n_threads: int) -> Floats:
+    """Of each row of `values`, which are reordered."""
+    medians = np.empty(len(values))
+
+    def work(span: Span) -> None:
+        row_medians(values[slice(*span)], weights, np.empty(len(weights)), medians[slice(*span)])
+
+    map_threads(work, spans(len(values), _VISITS_PER_SPAN // 8 // len(weights) + 1), n_threads)
+    return medians
 
 
 def attach_level_sets(nodes: Array, numbers: Ints, left_levels: Sequence[Array]) -> Masks:

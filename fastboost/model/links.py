@@ -26,4 +26,7 @@ LINKS = {
     "half_logit": Link(lambda scores: _two_classes(2 * scores), True),
     "softmax": Link(lambda scores: softmax(scores, axis=1), True),
     "labels": Link(expit, True),
+    "shares": Link(lambda scores: scores / scores.sum(axis=1, keepdims=True), True),
+    "label_shares": Link(lambda scores: scores.clip(0, 1), True),
+    "median": Link(lambda scores: scores, False),  # of the trees' values, in place of their sum
 }

@@ -11,12 +11,13 @@ import numpy as np
 from fastboost.data.columns import Column
 from fastboost.data.schema import Schema
 from fastboost.data.values import Kind
+from fastboost.model.committee import Committee
 from fastboost.model.fitted import Fitted
 from fastboost.model.forest import Forest
 from fastboost.model.links import LINKS
-from fastboost.records import MAX_CLASSES, MAX_FEATURES, NODE, WORD, Array, Trees
+from fastboost.records import MAX_CLASSES, MAX_FEATURES, NODE, WORD, Array, Floats, Trees
 
-FORMAT = 1
+FORMAT = 2
 
 State = dict[str, Any]  # "model": JSON values; "arrays": name -> bytes
 
@@ -54,6 +55,7 @@ def to_state(fitted: Fitted) -> State:
         name: getattr(forest.trees, name).astype(kind) for name, kind in _TREE_FIELDS.items()
     }
     arrays |= {f"history.{name}": values.astype("<f8") for name, values in fitted.history.items()}
+    arrays |= {f"extra.{name}": values.astype("<f8") for name, values in fitted.extras.items()}
     model = {
         "n_features": schema.n_features,
         "labels": schema.labels and list(schema.labels),
@@ -79,15 +81,33 @@ def to_state(fitted: Fitted) -> State:
         "trees_per_round": forest.trees_per_round,
         "history": list(fitted.history),
         "initial": fitted.initial,
+        "extras": {name: list(values.shape) for name, values in fitted.extras.items()},
     }
-    return {"model": model, "arrays": {name: values.tobytes() for name, values in arrays.items()}}
+    state: State = {
+        "model": model,
+        "arrays": {name: values.tobytes() for name, values in arrays.items()},
+    }
+    if isinstance(forest, Committee):  # only a pickle can hold these
+        state["learners"] = forest.learners, forest.factors.tolist(), forest.classes is not None
+    return state
+
+
+def _migrated(model: State, number: int) -> State:
+    return model | {"extras": {}} if number < 2 else model
 
 
 def from_state(state: State) -> Fitted:
     try:
-        model, arrays = state["model"], state["arrays"]
-        schema = _schema(model)
-        forest = _forest(model, arrays, schema.n_features)
+        model, arrays = _migrated(state["model"], state["format"]), state["arrays"]
+        schema, base = _schema(model), np.array(_list(model["base"], float))
+        classes = _classes(model, len(base))
+        forest: Forest
+        if "learners" in state:
+            learners, factors, votes = state["learners"]
+            forest = Committee.of(learners, base, schema.n_features, classes if votes else None)
+            forest = forest.weighed(np.array(factors))
+        else:
+            forest = _forest(model, arrays, base, schema.n_features)
         _check_levels(forest, schema)
         history = {
             name: _array(arrays[f"history.{name}"], "<f8") for name in _list(model["history"], str)
@@ -95,8 +115,12 @@ def from_state(state: State) -> Fitted:
         _require(all(len(values) == forest.n_rounds for values in history.values()), "history")
         initial = {name: float(value) for name, value in model["initial"].items()}
         _require(type(model["seed"]) is int and 0 <= model["seed"] < 2**32, "seed")
-        classes = _classes(model, len(forest.base))
-        return Fitted(schema, forest, model["link"], classes, history, initial, model["seed"])
+        extras = {
+            name: _array(arrays[f"extra.{name}"], "<f8").reshape(_list(shape, int))
+            for name, shape in model["extras"].items()
+        }
+        link, seed = model["link"], model["seed"]
+        return Fitted(schema, forest, link, classes, history, initial, seed, extras)
     except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
         raise ValueError(f"The model is damaged: {error!r}.") from error
 
@@ -140,13 +164,13 @@ def _classes(model: State, n_outputs: int) -> Array | None:
     items = _list(model["classes"], str, int, float, bool)
     _require(model["class_type"] in _CLASS_TYPES and 0 < len(items) <= MAX_CLASSES, "classes")
     _require(len(items) * max(len(str(item)) for item in items) < _MAX_CLASS_CHARACTERS, "classes")
-    _require(link.apply(np.zeros((1, n_outputs))).shape == (1, len(items)), "number of outputs")
+    _require(link.apply(np.ones((1, n_outputs))).shape == (1, len(items)), "number of outputs")
     with np.errstate(over="ignore"):
         return np.array(items, model["class_type"])
 
 
-def _forest(model: State, arrays: dict[str, bytes], n_features: int) -> Forest:
-    base, per_round = np.array(_list(model["base"], float)), model["trees_per_round"]
+def _forest(model: State, arrays: dict[str, bytes], base: Floats, n_features: int) -> Forest:
+    per_round = model["trees_per_round"]
     fields = {name: _array(arrays[name], kind) for name, kind in _NODE_FIELDS.items()}
     values, roots, first_output, level_sets = (
         _array(arrays[n], k) for n, k in _TREE_FIELDS.items()

@@ -20,6 +20,8 @@ from fastboost.records import (
 from fastboost.rows.refit import Refit, set_to_quantiles
 from fastboost.rows.worker import Worker
 
+Terms = tuple[Floats, FixedPoint]  # one output's derivatives, and their units
+
 
 @compiled_methods
 class CrewRows(NamedTuple):
@@ -31,7 +33,7 @@ class CrewRows(NamedTuple):
     scales: Floats  # [output, (gradient, hessian)]
     count_bits: int
     workers: Pinned[Worker]
-    partials: Ints  # [shard - 1, 2, bin]
+    partials: Ints  # [shard - 1, plane, bin]
     refit: Refit | None
     output: Ints  # [1]: that of the tree in hand
 
@@ -66,6 +68,8 @@ def _work(rows: CrewRows, split: tuple[Array, int], node: int, fill: bool, out: 
     _split_and_count(rows.board, n_tasks, rows.workers, split, node, fill, source, out)
     if fill and len(rows.partials):
         _merge(rows.board, n_tasks, n_tasks, rows.partials, out)
+    if fill and len(out) > 2:
+        histogram.total_classes(out, rows.count_bits)
 
 
 @inner
@@ -88,34 +92,46 @@ def _split_and_count(
     split: tuple[Array, int],
     node: int,
     fill: bool,
-    source: tuple[Floats, FixedPoint],
+    source: Terms,
     out: Ints,
 ) -> None:
-    worker, (derivatives, units) = workers[task], source
-    sets, panels, listed, cells = worker.sets, worker.panels, worker.listed, worker.cells
+    worker = workers[task]
     if split[1] != NO_NODE:
-        partition(sets, worker.binned, worker.marks, split[0], split[1], node)
-    if not fill:
-        return
-    out = worker.partial if len(worker.partial) else out
+        partition(worker.sets, worker.binned, worker.marks, split[0], split[1], node)
+    if fill:
+        _count(worker, worker.members, node, source, worker.partial if len(worker.partial) else out)
+
+
+@inner
+def _count(worker: Worker, members: Masks | None, node: int, source: Terms, out: Ints) -> None:
+    if members is None:
+        _count_rows(worker, worker.sampled, node, source, out)
+    else:  # each class overwrites the gradients of the one before, which nobody wants
+        for k in range(len(members) - 1, -1, -1):
+            _count_rows(worker, members[k], node, source, out[k + 1 : k + 3])
+
+
+@inner
+def _count_rows(worker: Worker, chosen: Masks, node: int, source: Terms, out: Ints) -> None:
+    sets, panels, listed, cells = worker.sets, worker.panels, worker.listed, worker.cells
     for panel in range(worker.strip[0], worker.strip[1]):
         entry, end = sets.spans[node, 0], sets.spans[node, 1]
         while entry < end:
-            entry, n_rows = rowsets.list_rows(sets, entry, end, worker.sampled, listed)
-            histogram.add_rows(panels, panel, listed[:n_rows], derivatives, units, cells)
+            entry, n_rows = rowsets.list_rows(sets, entry, end, chosen, listed)
+            histogram.add_rows(panels, panel, listed[:n_rows], source[0], source[1], cells)
         histogram.empty_cells(panels, panel, cells, listed, out)
-    _count_listed(worker, worker.lists, node, source, out)
+    _count_listed(worker, worker.lists, chosen, node, source, out)
 
 
 @inner
 def _count_listed(
-    worker: Worker, lists: Lists | None, node: int, source: tuple[Floats, FixedPoint], out: Ints
+    worker: Worker, lists: Lists | None, chosen: Masks, node: int, source: Terms, out: Ints
 ) -> None:
     if lists is None:
         return
     entry, end = worker.sets.spans[node, 0], worker.sets.spans[node, 1]
     while entry < end and len(lists.features):
-        entry, n_rows = rowsets.list_rows(worker.sets, entry, end, worker.sampled, worker.listed)
+        entry, n_rows = rowsets.list_rows(worker.sets, entry, end, chosen, worker.listed)
         histogram.add_listed(lists, worker.listed[:n_rows], source[0], source[1], worker.cells)
     histogram.empty_listed(lists, worker.panels.first_bin, worker.cells, out)
 

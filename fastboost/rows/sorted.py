@@ -17,7 +17,7 @@ from fastboost.rows.stump_sides import Sides, divide, reweight
 
 _BLOCK_ROWS = 4096
 _CELLS_PER_THREAD = 30_000
-_MAX_LOG_BOOST = 200  # beyond it, the other rows have no weight to speak of either way
+MAX_LOG_BOOST = 200  # beyond it, the other rows have no weight to speak of either way
 
 
 class Cut(NamedTuple):
@@ -83,7 +83,7 @@ class SortedRows:
 
     def reweight(self, cut: Cut, log_boost: float) -> None:
         """Raise the weights of the latest stump's mistakes."""
-        boost = math.exp(min(log_boost, _MAX_LOG_BOOST))
+        boost = math.exp(min(log_boost, MAX_LOG_BOOST))
         if reweight(self.team.board, self._sides, cut.votes, boost):
             for task in range(len(self._searchers)):
                 self._searchers[task].sums.fill(0)

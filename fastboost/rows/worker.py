@@ -30,10 +30,11 @@ class Worker(NamedTuple):
     panels: Panels  # shared
     lists: Lists | None  # those of its strip; None if all features are in panels
     sampled: Masks  # [word], shared
+    members: Masks | None  # [class, word], shared: the sampled rows, if classes are counted apart
     words: tuple[int, int]  # the shard
     strip: tuple[int, int]
     scored: tuple[int, int]  # the rows of the shard whose scores it updates
-    partial: Ints  # [2, bin]: the shard's histogram; empty for the first, which needs no copy
+    partial: Ints  # [plane, bin]: the shard's histogram; empty for the first, which needs no copy
     sets: RowSets
     marks: Marks
     listed: Indices

@@ -2,18 +2,23 @@
 
 import math
 import warnings
+from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from fastboost.data.sample import Sample, without_idle_features
+from fastboost.data.sample import Sample
 from fastboost.kernels.stumps import TIE
-from fastboost.model.forest import Forest, attach_level_sets
-from fastboost.records import NODE, Floats, Trees
-from fastboost.rows.sorted import Cut, SortedRows
-from fastboost.training.progress import Progress
+from fastboost.model.committee import Committee
+from fastboost.model.forest import Forest
+from fastboost.records import Array, Floats
+from fastboost.rows.sorted import MAX_LOG_BOOST
+from fastboost.training.stopping import Stopping
+from fastboost.training.weak_learners import Learners, Series
+
+History = dict[str, Floats]
 
 _ABSENT_SCORE = -40.0  # of a class with no weight: a probability of about 0
 
@@ -21,110 +26,136 @@ _ABSENT_SCORE = -40.0  # of a class with no weight: a probability of about 0
 class Settings(NamedTuple):
     n_rounds: int
     learning_rate: float
-    gini: bool
+    resamples: bool  # a learner may then be worse than chance, and the next one better
+    stopping: Stopping | None
+    seed: int
     n_threads: int
 
 
-def boost(
-    sample: Sample, n_classes: int, settings: Settings, progress: Progress
-) -> tuple[Forest, dict[str, Floats]]:
-    """Return the forest and its history."""
-    n_features = sample.table.n_features
-    (sample,), features = without_idle_features([sample], 1)
-    rows = SortedRows(sample, n_classes, settings.gini, settings.n_threads)
-    is_present = np.bincount(sample.targets, minlength=n_classes) > 0  # else its rows weigh 0
-    n_present = int(is_present.sum())
-    stumps: list[Cut] = []
-    alphas: list[float] = []
-    with rows.team:
-        for round_ in range(settings.n_rounds):
-            stump = rows.best_stump()
-            if stump.error <= TIE and (rows.is_perfect(stump) or not stumps):
-                # Its true vote is infinite. This one is finite, and still decides alone.
-                stumps.append(stump)
-                alphas.append(sum(alphas) + _vote(TIE, max(n_present, 2)))
-                break
-            if stump.error <= TIE or stump.error >= 1 - 1 / n_present - TIE:
-                _end_early(stump.error, round_)
-                break
-            stumps.append(stump)
-            alphas.append(settings.learning_rate * _vote(stump.error, n_present))
-            rows.reweight(stump, 2 * alphas[-1])
-            progress(epsilon=stump.error, alpha=alphas[-1])
+class Voters(Series, Protocol):
+    """Learners together with the rows' weights."""
 
-    epsilon, alpha = np.array([stump.error for stump in stumps]), np.array(alphas)
-    forest = _assemble(rows, stumps, alpha, sample, n_classes)
-    del rows
-    train_error = forest.staged_errors(
-        sample.table, sample.targets, sample.row_weights, settings.n_threads
-    )
-    history = {
-        "epsilon": epsilon,
-        "alpha": alpha,
-        "bound": _bound(epsilon, alpha),
-        "train_error": train_error,
-    }
-    if n_classes > 2:
-        forest = replace(forest, base=np.where(is_present, 0.0, _ABSENT_SCORE))
-    return forest.renumbered(features, n_features), history
+    def fit_next(self) -> float:
+        """Add a learner, and return its weighted error on all training rows."""
+
+    def is_perfect(self) -> bool:
+        """Whether the latest learner gets every row right, however light."""
+
+    def reweight(self, log_boost: float) -> None:
+        """Multiply the weights of its mistakes by exp(log_boost)."""
+
+
+class Reweighted:
+    """`Voters` made of any `Learners`."""
+
+    def __init__(self, learners: Learners, train: Sample) -> None:
+        self._fit, self._labels = learners.fit, train.targets
+        self._weights = train.row_weights / train.total_weight
+        self.team, self.model = learners.team, learners.model
+        self.predict_held_out = learners.predict_held_out
+
+    def fit_next(self) -> float:
+        self._wrong = self._fit(self._weights) != self._labels
+        return float((self._weights * self._wrong).sum())
+
+    def is_perfect(self) -> bool:
+        return not self._wrong.any()
+
+    def reweight(self, log_boost: float) -> None:
+        boost = math.exp(max(-MAX_LOG_BOOST, min(log_boost, MAX_LOG_BOOST)))
+        self._weights *= np.array([1, boost]).take(self._wrong)
+        self._weights /= self._weights.sum()
+
+
+class Tally:
+    """The vote so far on some rows."""
+
+    def __init__(self, sample: Sample, base: Floats) -> None:
+        self._sample, self._votes = sample, np.tile(base, (sample.table.n_rows, 1))
+
+    def add(self, choices: Array, alpha: float) -> float:
+        """Count a learner's votes, and return the error rate."""
+        self._votes[np.arange(len(choices)), choices] += 2 * alpha
+        wrong = self._votes.argmax(axis=1) != self._sample.targets
+        return float(np.average(wrong, weights=self._sample.weights))
+
+
+def boost(
+    voters: Voters,
+    samples: list[Sample],
+    n_classes: int,
+    settings: Settings,
+    after_round: Callable[..., bool | None],
+) -> tuple[Forest, History]:
+    """Return the model and its history. `after_round` gets the figures, and may end the fit."""
+    is_present = np.bincount(samples[0].targets, minlength=n_classes) > 0  # else its rows weigh 0
+    n_present, base = int(is_present.sum()), np.where(is_present, 0.0, _ABSENT_SCORE)
+    held_out = Tally(samples[1], base) if len(samples) > 1 else None
+    rounds: list[dict[str, float]] = []
+    with voters.team:
+        while len(rounds) < settings.n_rounds:
+            error = voters.fit_next()
+            is_decisive = error <= TIE and (voters.is_perfect() or not rounds)
+            is_useless = error >= 1 - 1 / n_present - TIE and not settings.resamples
+            if is_decisive:  # its true vote is infinite; this one is finite, and still decides
+                alpha = sum(abs(done["alpha"]) for done in rounds) + _vote(0, max(n_present, 2))
+            elif error <= TIE or is_useless:
+                _end_early(error, len(rounds))
+                break
+            else:
+                alpha = settings.learning_rate * _vote(error, n_present)
+                voters.reweight(2 * alpha)
+            rounds.append({"epsilon": error, "alpha": alpha})
+            if held_out:
+                rounds[-1]["validation_error"] = held_out.add(voters.predict_held_out(), alpha)
+            is_stalled = settings.stopping and settings.stopping.ends_with(rounds)
+            if after_round(**rounds[-1]) or is_decisive or is_stalled:
+                break
+
+    history = history_of(rounds, settings.stopping)
+    alphas = history["alpha"]
+    model = voters.model().first_rounds(len(alphas)).voting(2 * alphas, n_classes)
+    history["bound"] = _bound(history["epsilon"], alphas)
+    history["train_error"] = _staged_errors(model, samples[0], alphas, base, settings.n_threads)
+    return replace(model, base=base) if n_classes > 2 else model, history
+
+
+def history_of(rounds: list[dict[str, float]], stopping: Stopping | None) -> History:
+    kept = rounds[: stopping.best_round] if stopping else rounds
+    return {name: np.array([figures[name] for figures in kept]) for name in rounds[0]}
 
 
 def _vote(error: float, n_classes: int) -> float:
+    error = min(max(error, TIE), 1 - TIE)
     return math.log((1 - error) / error * (n_classes - 1)) / 2
 
 
-def _end_early(error: float, n_stumps: int) -> None:
-    if n_stumps == 0:
+def _end_early(error: float, n_learners: int) -> None:
+    if n_learners == 0:
         raise ValueError(
-            f"The base learner is no better than chance: the best stump's error is {error:.3g}. "
-            "No single feature tells the classes apart; GradientBoostingClassifier grows deeper "
-            "trees."
+            f"The base learner is no better than chance: its error is {error:.3g}. Give it more "
+            "freedom, such as a larger max_depth."
         )
-    cause = "no stump is better than chance on the reweighted rows"
+    cause = "the learner is no better than chance on the reweighted rows"
     if error <= TIE:
         cause = "a few rows hold all the weight; use a lower learning_rate"
     warnings.warn(
-        f"AdaBoost ended after {n_stumps} rounds: {cause}.", ConvergenceWarning, stacklevel=2
+        f"AdaBoost ended after {n_learners} rounds: {cause}.", ConvergenceWarning, stacklevel=2
     )
 
 
 def _bound(epsilon: Floats, alpha: Floats) -> Floats:
     """The total weight, had each round scaled mistakes by exp(alpha), the rest by exp(-alpha)."""
     with np.errstate(divide="ignore"):
-        steps = np.logaddexp(np.log(epsilon) + alpha, np.log1p(-epsilon) - alpha)
+        right = np.log1p(-np.minimum(epsilon, 1))
+        steps = np.logaddexp(np.log(epsilon) + alpha, right - alpha)
     return np.exp(np.minimum(np.cumsum(steps), 700))
 
 
-def _assemble(
-    rows: SortedRows, stumps: list[Cut], alpha: Floats, sample: Sample, n_classes: int
-) -> Forest:
-    fields = ((s.feature, s.rank, s.missing_left, s.votes, s.n_left) for s in stumps)
-    feature, rank, missing_left, votes, n_left = map(np.array, zip(*fields, strict=True))
-    n_rows, is_split = sample.table.n_rows, rank >= 0
-    by_level = is_split & sample.table.is_categorical[feature]
-    by_value = is_split & ~by_level
-
-    nodes = np.zeros((len(stumps), 3), NODE)
-    roots = nodes[:, 0]
-    roots["left"], roots["feature"], roots["missing_left"] = is_split, feature, missing_left
-    roots["threshold"][by_value] = rows.thresholds(feature[by_value], rank[by_value])
-    left_levels = [stump.left_levels for stump in stumps if stump.left_levels is not None]
-    level_sets = attach_level_sets(roots, np.flatnonzero(by_level), left_levels)
-    roots["gain"] = alpha * is_split  # importance goes by votes, as in scikit-learn
-    nodes["n_rows"] = np.column_stack([np.full(len(stumps), n_rows), n_left, n_rows - n_left])
-
-    # A vote is 2 * alpha for one class, centred on 0. Two classes need only the second's score.
-    chosen = votes[:, [1, 0, 1], None] == np.arange(n_classes)
-    values = 2 * alpha[:, None, None] * (chosen - 1 / n_classes)
-    values = values[..., 1:] if n_classes == 2 else values
-
-    kept = np.column_stack([np.ones_like(is_split), is_split, is_split])  # a constant is one leaf
-    first_nodes = np.append(0, np.cumsum(kept.sum(axis=1)))
-    trees = Trees(
-        nodes[kept],
-        np.ascontiguousarray(values[kept]),
-        first_nodes,
-        np.zeros_like(rank),
-        level_sets,
-    )
-    return Forest(np.zeros(values.shape[2]), trees, 1, sample.table.n_features)
+def _staged_errors(
+    model: Forest, train: Sample, alpha: Floats, base: Floats, n_threads: int
+) -> Floats:
+    if not isinstance(model, Committee):
+        return model.staged_errors(train.table, train.targets, train.row_weights, n_threads)
+    tally, choices = Tally(train, base), model.predictions(train.table, n_threads).T
+    return np.array(list(map(tally.add, choices, alpha)))

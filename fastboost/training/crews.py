@@ -31,7 +31,9 @@ class Crews:
         limits: TreeLimits,
         constraints: Constraints,
         seed: int,
+        impurity: int | None = None,
     ) -> None:
+        """With a kind of `impurity`, the rows count their classes, and splits lower it."""
         self._team, self._seed = rows.team, seed
         self._trees = np.empty((rows.n_outputs, 2 * limits.max_leaves - 1), GROWING_NODE)
         self._n_nodes = np.empty(rows.n_outputs, np.int64)
@@ -39,7 +41,7 @@ class Crews:
         self._crews = Pinned(
             Crew(
                 crew_rows,
-                make_growth(rows, binning, limits, constraints),
+                make_growth(rows, binning, limits, constraints, impurity),
                 self._trees,
                 self._n_nodes,
                 claims,
@@ -55,17 +57,23 @@ class Crews:
 
 
 def make_growth(
-    rows: ThreadRows, binning: Binning, limits: TreeLimits, constraints: Constraints
+    rows: ThreadRows,
+    binning: Binning,
+    limits: TreeLimits,
+    constraints: Constraints,
+    impurity: int | None = None,
 ) -> Growth:
     n_bins = int(binning.first_bin[-1])
-    affordable = HISTOGRAM_BYTES // (16 * n_bins * len(rows.crews))
+    affordable = HISTOGRAM_BYTES // (8 * rows.n_planes * n_bins * len(rows.crews))
     n_slots = SPARE_SLOTS + min(limits.max_leaves, affordable)
-    histograms = aligned_zeros((n_slots, 2, n_bins), np.int64)
+    histograms = aligned_zeros((n_slots, rows.n_planes, n_bins), np.int64)
     return Growth(
         tree=aligned_zeros((2 * limits.max_leaves - 1,), GROWING_NODE),
         priorities=aligned_zeros((2 * limits.max_leaves - 1,), np.float64),
         free_slots=aligned_zeros((n_slots + 1,), np.int64),
-        scanners=make_scanners(histograms, binning, constraints.directions, rows.features_by_task),
+        scanners=make_scanners(
+            histograms, binning, constraints.directions, impurity, rows.features_by_task
+        ),
         board=rows.team.board,
         limits=limits,
         constraints=constraints,

@@ -5,24 +5,13 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from fastboost.data.bins import WIDE_FEATURES, BinLimits, fit_bins
-from fastboost.data.sample import Sample, without_idle_features
+from fastboost.data.sample import Sample
 from fastboost.losses import Loss
 from fastboost.losses.custom import Custom
-from fastboost.model.forest import Forest, attach_level_sets
-from fastboost.records import (
-    GROWING_NODE,
-    NODE,
-    Binning,
-    Constraints,
-    Floats,
-    Ints,
-    TreeLimits,
-    Trees,
-)
-from fastboost.rows.threads import ThreadRows
-from fastboost.training.constant import find_constant
-from fastboost.training.crews import Crews
+from fastboost.model.forest import Forest
+from fastboost.records import Floats
+from fastboost.rows.scored import ScoredRows
+from fastboost.training.roots import find_root
 from fastboost.training.stopping import Stopping
 
 Curves = dict[str, list[float]]  # a value for the initial scores, and one for each round
@@ -30,35 +19,46 @@ Curves = dict[str, list[float]]  # a value for the initial scores, and one for e
 
 class Settings(NamedTuple):
     n_rounds: int
-    limits: TreeLimits
-    constraints: Constraints
-    max_bins: int
+    learning_rate: float
     subsample: float
     start_at_zero: bool
+    line_search: bool
     seed: int
     n_threads: int
+
+
+class Regressors(Protocol):
+    """The learners so far, and the rows that they are fitted to."""
+
+    @property
+    def rows(self) -> ScoredRows: ...
+
+    @property
+    def may_reverse(self) -> bool:
+        """Whether a round may be added with a negative factor."""
+
+    def add_round(self, round_: int) -> None:
+        """Fit to the rows' derivatives, and add the result times the rate to their scores."""
+
+    def model(self, base: Floats) -> Forest: ...
 
 
 class Booster:
     """A fit under way, to `samples[0]` and validated on `samples[1]` if there is one."""
 
     def __init__(
-        self, samples: list[Sample], loss: Loss, settings: Settings, earlier: Forest | None
+        self,
+        learners: Regressors,
+        samples: list[Sample],
+        loss: Loss,
+        settings: Settings,
+        earlier: Forest | None,
     ) -> None:
         self.settings, self._samples, self._loss, self._earlier = settings, samples, loss, earlier
+        self._learners, self.rows = learners, learners.rows
         self.n_rounds = earlier.n_rounds if earlier else 0
         self.curves: Curves = {}
-        self._trees: list[bytes] = []
-        self._n_features = samples[0].table.n_features
-
-        limits, n_threads = settings.limits, settings.n_threads
-        useful, self._features = without_idle_features(samples, limits.min_rows)
-        is_wide = self._n_features > WIDE_FEATURES
-        bin_limits = BinLimits(settings.max_bins, is_wide, limits.min_level_rows)
-        self._binning = fit_bins(useful[0].table, useful[0].weights, bin_limits, n_threads)
-        self.rows = ThreadRows(useful, self._binning, loss, limits.max_leaves, n_threads)
-        constraints = _narrowed(settings.constraints, self._features)
-        self._crews = Crews(self.rows, self._binning, limits, constraints, settings.seed)
+        self.steps: list[float] = []  # those of the line search
 
     def start(self) -> None:
         """Set the rows' scores: those of the earlier forest, or else the initial constant."""
@@ -75,14 +75,33 @@ class Booster:
     def add_round(self) -> None:
         if self.settings.subsample < 1:
             self.rows.sample(self.settings.seed, self.n_rounds, self.settings.subsample)
-        self._trees += self._crews.grow_round(self.n_rounds)
+        before = self.rows.all_scores.copy() if self.settings.line_search else None
+        self._learners.add_round(self.n_rounds)
+        if before is not None:
+            change = self.rows.all_scores - before
+            self.steps.append(self._best_step(before, change / self.settings.learning_rate))
+            self.rows.all_scores[:] = before + self.steps[-1] * change
         self.n_rounds += 1
 
     def forest(self) -> Forest:
         """The model so far."""
-        grown = _assemble(self._base, self._trees, self._binning)
-        grown = grown.renumbered(self._features, self._n_features)
+        grown = self._learners.model(self._base)
+        grown = grown.scaled(np.array(self.steps)) if self.steps else grown
         return self._earlier.followed_by(grown) if self._earlier else grown
+
+    def _best_step(self, scores: Floats, direction: Floats) -> float:
+        """The multiple of `direction` that minimises the loss over all training rows."""
+        along = direction[:, : self.rows.n_train]
+
+        def slope_and_curvature(step: Floats) -> tuple[Floats, Floats]:
+            self.rows.all_scores[:] = scores + step * direction
+            gradients, hessians = self.rows.derivatives()
+            return (gradients * along).sum()[None], (hessians * along**2).sum()[None]
+
+        # Where the classes are separated, the loss falls for ever.
+        longest = self._loss.step_bound(self._samples[0]) / (float(np.abs(along).max()) or 1)
+        within = -longest if self._learners.may_reverse else 0, longest
+        return float(find_root(slope_and_curvature, np.array([min(1.0, longest)]), within)[0])
 
     def _set_scores(self, base: Floats) -> None:
         for k, sample in enumerate(self._samples):
@@ -101,12 +120,13 @@ class Booster:
         if offsets is not None:
             base = base - np.average(offsets, axis=0, weights=weights)
         if is_custom or offsets is not None:
-            return find_constant(self._sums_at, base, coupled=loss.link == "softmax")
+            return find_root(self._sums_at, base, coupled=loss.link == "softmax")
         return base
 
     def _sums_at(self, base: Floats) -> tuple[Floats, Floats]:
         self._set_scores(base)
-        return self.rows.derivative_sums()
+        gradients, hessians = self.rows.derivatives()
+        return gradients.sum(axis=1), hessians.sum(axis=1)
 
 
 class Watcher(Protocol):
@@ -128,10 +148,12 @@ def boost(
     def measure() -> dict[str, float]:
         train, validation = booster.rows.differentiate()
         watched = booster.rows.scores(int(validation is not None))
+        steps = booster.steps or earlier_curves.get("step", [np.nan])
         figures = {
             "train_loss": train,
             "validation_loss": validation,
             "score": score and score(watched),
+            "step": steps[-1] if booster.settings.line_search else None,
         }
         return {name: value for name, value in figures.items() if value is not None}
 
@@ -152,31 +174,3 @@ def boost(
             if not watcher.after_round(booster):
                 break
     return stopping.best_round if stopping else booster.n_rounds
-
-
-def _narrowed(constraints: Constraints, features: Ints) -> Constraints:
-    directions, groups, _ = constraints
-    return constraints._replace(
-        directions=None if directions is None else directions[features],
-        groups=None if groups is None else np.ascontiguousarray(groups[:, features]),
-    )
-
-
-def _assemble(base: Floats, trees: list[bytes], binning: Binning) -> Forest:
-    """Put cuts in the features' own values, so that prediction needs no bins."""
-    grown = np.frombuffer(b"".join(trees), GROWING_NODE)
-    is_split = grown["left"] > 0
-    nodes, splits = np.zeros(len(grown), NODE), grown[is_split]
-    nodes["n_rows"] = grown["n_rows"]
-    for field in "left", "feature", "missing_left", "gain":
-        nodes[field][is_split] = splits[field]
-    by_level = is_split & binning.is_categorical[nodes["feature"]]
-    by_value = is_split & ~by_level
-    features, cuts = grown["feature"][by_value], grown["cut"][by_value]
-    nodes["threshold"][by_value] = binning.edges[features, cuts - 1]
-    left_levels = [node["levels"][: node["cut"]] - 1 for node in grown[by_level]]
-    level_sets = attach_level_sets(nodes, np.flatnonzero(by_level), left_levels)
-    roots = np.cumsum([0, *map(len, trees)]) // GROWING_NODE.itemsize
-    first_output = np.arange(len(trees)) % len(base)
-    flat = Trees(nodes, grown["value"][:, None].copy(), roots, first_output, level_sets)
-    return Forest(base, flat, trees_per_round=len(base), n_features=len(binning.edges))

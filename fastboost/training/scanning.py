@@ -5,13 +5,23 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastboost.jit import Pinned, aligned_zeros, inner, parallel, shared
-from fastboost.jit.simd import as_int
+from fastboost.jit.simd import as_int, float_of_bits
 from fastboost.kernels import heap, splits
-from fastboost.kernels.constraints import direction_of
+from fastboost.kernels.class_splits import Purity, purest_cut, purest_levels
+from fastboost.kernels.constraints import direction_of, exists
 from fastboost.kernels.histogram import add_scaled
+from fastboost.kernels.impurity import Cells
 from fastboost.kernels.level_splits import best_levels
 from fastboost.kernels.splits import LEAST_GAIN, NO_RANK, Objective, Parent
-from fastboost.records import MAX_SPLIT_LEVELS, MISSING_BIN, Array, Binning, Bools, Ints
+from fastboost.records import (
+    MAX_BINS,
+    MAX_SPLIT_LEVELS,
+    MISSING_BIN,
+    Array,
+    Binning,
+    Bools,
+    Ints,
+)
 
 _CANDIDATE = np.dtype(
     [(name, np.int64) for name in ("rank", "feature", "cut", "missing_left", "gradient", "packed")]
@@ -21,7 +31,7 @@ _UNDECIDED = -1  # a node without missing values sends later ones the way of mos
 
 
 class Scanner(NamedTuple):
-    histograms: Ints  # [slot, 2, bin], shared
+    histograms: Ints  # [slot, plane, bin], shared
     first_bin: Ints  # [feature + 1], shared
     is_categorical: Bools  # [feature], shared
     allowed: Bools  # [sibling, feature], shared
@@ -29,10 +39,15 @@ class Scanner(NamedTuple):
     features: Ints  # its own, ascending
     found: Array  # [sibling] of _CANDIDATE
     work: Ints | None  # [2, level]; None without categorical features
+    purity: Purity | None
 
 
 def make_scanners(
-    histograms: Ints, binning: Binning, directions: Ints | None, features_by_task: list[Ints]
+    histograms: Ints,
+    binning: Binning,
+    directions: Ints | None,
+    impurity: int | None,
+    features_by_task: list[Ints],
 ) -> Pinned[Scanner]:
     allowed = np.ones((2, len(binning.edges)), np.bool_)
     shape = 2, int(np.diff(binning.first_bin).max())
@@ -44,9 +59,15 @@ def make_scanners(
             features,
             aligned_zeros((2,), _CANDIDATE),
             aligned_zeros(shape, np.int64) if has_levels else None,
+            None if impurity is None else _make_purity(impurity, histograms.shape[1]),
         )
         for features in features_by_task
     )
+
+
+def _make_purity(impurity: int, n_planes: int) -> Purity:
+    work = aligned_zeros((3, MAX_BINS + 1), np.float64)
+    return Purity(impurity, work, aligned_zeros((n_planes - 1, 3), np.int64))
 
 
 @parallel
@@ -60,35 +81,38 @@ def scan_features(
     objective: Objective,
 ) -> None:
     """If `subtract`, the second slot still holds the parent's histogram."""
-    histograms, first_bin, is_categorical, allowed, directions, features, found, work = scanners[
-        task
-    ]
+    scanner = scanners[task]
+    histograms, first_bin, found = scanner.histograms, scanner.first_bin, scanner.found
     found[0].rank = found[1].rank = NO_RANK
-    for feature in features:
+    for feature in scanner.features:
         start, stop = first_bin[feature], first_bin[feature + 1]
         if subtract:
             add_scaled(histograms[slots[1]], histograms[slots[0]], as_int(-1), start, stop)
         for k in range(2):
-            if wanted[k] and allowed[k, feature]:
-                sums = histograms[slots[k], 0, start:stop], histograms[slots[k], 1, start:stop]
-                if is_categorical[feature]:
-                    _try_levels(sums, parents[k], objective, feature, work, found[k])
-                else:
-                    direction = direction_of(directions, feature)
-                    _try_cuts(sums, parents[k], direction, objective, feature, found[k])
+            if wanted[k] and scanner.allowed[k, feature]:
+                cells = Cells(histograms[slots[k]], slice(start, stop))
+                _try(scanner, scanner.purity, feature, cells, parents[k], objective, found[k])
 
 
 @inner
-def _try_cuts(
-    sums: tuple[Ints, Ints],
-    parent: Parent,
-    direction: int | None,
-    objective: Objective,
+def _try(
+    scanner: Scanner,
+    purity: Purity | None,
     feature: int,
+    cells: Cells,
+    parent: Parent,
+    objective: Objective,
     best: Any,
 ) -> None:
-    gradients, packed = sums
-    rank, cut, missing_left = splits.best_cut(gradients, packed, parent, direction, objective)
+    gradients, packed = cells.sums[0, cells.span], cells.sums[1, cells.span]
+    if scanner.is_categorical[feature]:
+        _try_levels(cells, purity, parent, objective, feature, scanner.work, best)
+        return
+    if purity is None:
+        direction = direction_of(scanner.directions, feature)
+        rank, cut, missing_left = splits.best_cut(gradients, packed, parent, direction, objective)
+    else:
+        rank, cut, missing_left = purest_cut(_classes_of(cells), purity, objective)
     if rank > best.rank:
         best.rank, best.feature, best.cut = rank, feature, cut
         best.gradient, best.packed = splits.left_sums(gradients, packed, cut, missing_left)
@@ -97,7 +121,8 @@ def _try_cuts(
 
 @shared
 def _try_levels(
-    sums: tuple[Ints, Ints],
+    cells: Cells,
+    purity: Purity | None,
     parent: Parent,
     objective: Objective,
     feature: int,
@@ -106,8 +131,11 @@ def _try_levels(
 ) -> None:
     if work is None:
         return
-    gradients, packed = sums
-    rank, entries, left = best_levels(gradients, packed, parent, objective, work)
+    gradients, packed = cells.sums[0, cells.span], cells.sums[1, cells.span]
+    if purity is None:
+        rank, entries, left = best_levels(gradients, packed, parent, objective, work)
+    else:
+        rank, entries, left = purest_levels(_classes_of(cells), purity, objective, work)
     if rank > best.rank:
         best.rank, best.feature, best.cut = rank, feature, 0
         best.gradient, best.packed = left
@@ -118,6 +146,11 @@ def _try_levels(
             else:
                 best.levels[best.cut] = heap.level_of(entry)
                 best.cut += 1
+
+
+@inner
+def _classes_of(cells: Cells) -> Cells:
+    return Cells(cells.sums[1:], cells.span)
 
 
 @inner
@@ -134,6 +167,8 @@ def choose_split(scanners: Pinned[Scanner], k: int, node: Any, objective: Object
     by_level = scanners[0].is_categorical[best.feature]
     l2 = objective.level_l2 if by_level else objective.l2
     gain = splits.split_gain(left, parent, l2, None, objective)
+    if exists(scanners[0].purity):
+        gain = float_of_bits(best.rank)
     if gain > max(objective.min_gain, LEAST_GAIN * abs(parent.score)):
         node.feature, node.cut, node.gain = best.feature, best.cut, gain
         node.left_gradient, node.left_packed = left

@@ -1,12 +1,9 @@
-"""Early stopping, and the validation rows that it watches."""
+"""Early stopping."""
 
 import math
 
-import numpy as np
-
-from fastboost.records import Array, Bools, Ints
-
-_WATCHED = {"score": -1, "validation_loss": 1, "train_loss": 1}  # the first that exists; its sign
+# The first that exists is watched, times its sign.
+_WATCHED = {"score": -1, "validation_error": 1, "validation_loss": 1, "train_loss": 1}
 
 
 class Stopping:
@@ -39,6 +36,12 @@ class Stopping:
     def observe(self, curves: dict[str, list[float]]) -> None:
         self._take(len(curves[self._name]) - 1, curves[self._name][-1])
 
+    def ends_with(self, rounds: list[dict[str, float]]) -> bool:
+        """Take in the latest of AdaBoost's rounds."""
+        self._name = next(name for name in _WATCHED if name in rounds[-1])
+        self._take(len(rounds), rounds[-1][self._name])
+        return self.is_done
+
     def _take(self, round_: int, value: float) -> None:
         cost = _WATCHED[self._name] * value
         if self._tol is None:
@@ -49,32 +52,3 @@ class Stopping:
             self._to_beat, self._waited = cost - self._tol, 0
         else:
             self._waited += 1
-
-
-def at_random(strata: Array, size: int, seed: int) -> Bools:
-    """Hold out about `size` rows, each stratum in proportion."""
-    counts = np.bincount(strata)
-    quotas = np.diff(np.round(np.cumsum(counts) * size / len(strata)), prepend=0)
-    quotas = np.minimum(quotas, counts - 1)  # each stratum keeps a row for training
-    shuffled = np.random.RandomState(seed).permutation(len(strata))
-    by_stratum = shuffled[np.argsort(strata[shuffled], kind="stable")]
-    held_out = np.empty(len(strata), np.bool_)
-    held_out[by_stratum] = np.arange(len(strata)) < np.repeat(
-        counts.cumsum() - counts + quotas, counts
-    )
-    return held_out
-
-
-def by_group(groups: Ints, size: int, seed: int, latest: bool) -> Bools:
-    """Hold out whole groups, at random or those that end last, until they have `size` rows."""
-    _, from_end, codes, counts = np.unique(groups[::-1], True, True, True)
-    order = np.argsort(from_end) if latest else np.random.RandomState(seed).permutation(len(counts))
-    n_held = min(np.searchsorted(counts[order].cumsum(), size) + 1, len(counts) - 1)
-    return np.isin(codes[::-1], order[:n_held])
-
-
-def sparing_each_class(held_out: Bools, groups: Ints, labels: Array) -> Bools:
-    """Give a group back to training for each class that would have no row there."""
-    for label in np.setdiff1d(labels, labels[~held_out]):
-        held_out = held_out & (groups != groups[np.argmax(labels == label)])
-    return held_out

@@ -1,4 +1,4 @@
-"""The constant that a fit starts from, where no formula gives it."""
+"""Where a slope is 0: the constant that a fit starts from, and the step of a line search."""
 
 from collections.abc import Callable
 
@@ -9,8 +9,11 @@ from fastboost.records import Floats
 _MOST_STEPS = 200
 
 
-def find_constant(
-    sums_at: Callable[[Floats], tuple[Floats, Floats]], start: Floats, coupled: bool
+def find_root(
+    sums_at: Callable[[Floats], tuple[Floats, Floats]],
+    start: Floats,
+    within: tuple[float, float] = (-np.inf, np.inf),
+    coupled: bool = False,
 ) -> Floats:
     """Where each output's gradients sum to 0. `sums_at` gives those sums, and the hessians'.
 
@@ -19,7 +22,7 @@ def find_constant(
     only take short Newton steps.
     """
     at, reach, last = start, 1.0, np.inf * np.ones_like(start)
-    low, high = -last, last
+    low, high = (np.full_like(start, bound) for bound in within)
     for _ in range(_MOST_STEPS):
         gradients, hessians = sums_at(at)
         steps = -gradients / np.maximum(hessians, 1e-100)

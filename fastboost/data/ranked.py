@@ -1,0 +1,53 @@
+"""Replace values by their ranks, for trees that are grown in full."""
+
+import numpy as np
+
+from fastboost.data.levels import count_common, level_numbers
+from fastboost.data.presorted import min_level_rows
+from fastboost.data.sorting import batches, sorted_columns
+from fastboost.data.table import SparseTable, Table
+from fastboost.jit import map_threads
+from fastboost.kernels.sorting import store_ranks
+from fastboost.records import Entries, Floats, Indices, Ints, Ranked
+
+MAX_LEVELS = 4096  # a split keeps a bit for each, and a forest has millions of splits
+
+
+def rank_features(table: Table, n_threads: int) -> Ranked:
+    first = np.append(0, table.n_entries.cumsum())
+    ranks, n_values = np.empty(first[-1], np.uint32), np.empty(table.n_features, np.int64)
+    rows = np.empty(first[-1] if isinstance(table, SparseTable) else 0, np.int64)
+
+    def rank_batch(batch: tuple[int, int]) -> Floats:
+        columns, own = sorted_columns(table, *batch), slice(first[batch[0]], first[batch[1]])
+        if len(rows):
+            rows[own] = columns.rows
+        n_distinct = store_ranks(columns, len(rows) == 0, ranks[own], n_values[slice(*batch)])
+        return columns.values[:n_distinct].copy()
+
+    values = np.concatenate(map_threads(rank_batch, batches(table), n_threads))
+    first_value = np.append(0, n_values.cumsum())
+    if isinstance(table, SparseTable):
+        entries = _by_row(rows, ranks, table)
+        return Ranked(None, entries, first_value, values, n_values, table.is_categorical)
+
+    by_feature = ranks.reshape(table.n_features, -1)
+    for feature in np.flatnonzero(table.is_categorical).tolist():
+        numbers = level_numbers(table, feature)
+        n_common = min(count_common(numbers, min_level_rows(table.n_rows)), MAX_LEVELS)
+        by_feature[feature] = np.nan_to_num(np.minimum(numbers, n_common) + 1)
+        n_values[feature] = n_common + 1
+    narrowest = by_feature.astype(np.uint16) if n_values.max() < 2**16 else by_feature
+    return Ranked(narrowest, None, first_value, values, n_values, table.is_categorical)
+
+
+def _by_row(rows: Ints, ranks: Indices, table: SparseTable) -> Entries:
+    """Put each feature's entries back in order of row, and its zeros aside."""
+    features = np.repeat(np.arange(table.n_features), table.n_entries)
+    is_zeros, zero_rank = rows == table.n_rows, np.zeros(table.n_features, np.int64)
+    zero_rank[features[is_zeros]] = ranks[is_zeros]
+    order = np.argsort((features << 32 | rows)[~is_zeros])
+    first = table.by_column.indptr.astype(np.int64)
+    return Entries(
+        first, rows[~is_zeros][order].astype(np.uint32), ranks[~is_zeros][order], zero_rank
+    )

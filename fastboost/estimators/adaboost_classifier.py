@@ -1,0 +1,113 @@
+"""AdaBoost for classes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+from scipy.special import softmax
+from sklearn.metrics import accuracy_score
+
+from fastboost.data.sample import Sample
+from fastboost.data.targets import encode_classes, read_classes, read_weights
+from fastboost.estimators import parameters as p
+from fastboost.estimators.adaboost import PARAMETERS, AdaBoost
+from fastboost.estimators.base import BoostedClassifier
+from fastboost.estimators.learner import CLASSIFIER
+from fastboost.kernels.impurity import ERROR
+from fastboost.model.forest import Forest
+from fastboost.records import Array, Floats
+from fastboost.training.adaboost import History, Reweighted, Settings, Voters, boost
+from fastboost.training.progress import Progress
+from fastboost.training.stumps import Stumps
+from fastboost.training.weak_trees import Shape
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class AdaBoostClassifier(BoostedClassifier, AdaBoost):
+    __doc__ = f"""Discrete AdaBoost; SAMME for more than two classes.
+
+    Parameters
+    ----------
+    estimator : classifier, default=None
+        The learner, in place of `max_depth` and `criterion`. A plain decision tree is compiled.
+    max_depth : int, default=1
+        Stumps are exact; deeper trees, and those fitted to a resample, split between bins.
+    criterion : "gini" or "error", default="gini"
+        What a split minimises: Gini impurity, as in scikit-learn, or the weighted error.
+    resample : bool, default=False
+        Fit each learner to rows drawn in proportion to their weights. An estimator that takes no
+        weights always is.{PARAMETERS}
+    history_ : dict of ndarray
+        For each round, `epsilon`, `alpha`, `bound`, `train_error`, and `validation_error` if
+        there are validation rows.
+    """
+
+    max_depth: int = 1
+    resample: bool = False
+    criterion: str = "gini"
+
+    _rules: ClassVar[dict[str, p.Rule]] = AdaBoost._rules | {
+        "estimator": CLASSIFIER | p.NONE,
+        "criterion": p.one_of("gini", "error"),
+    }
+
+    def staged_score(self, X: Any, y: Any, sample_weight: Any = None) -> Iterator[float]:
+        """The accuracy after each round."""
+        for labels in self.staged_predict(X):
+            yield accuracy_score(y, labels, sample_weight=sample_weight)
+
+    def margins(self, X: Any, y: Any) -> Floats:
+        """The true class's share of the votes, less the largest other: from -1 to 1."""
+        scores = _by_class(self._scores(X), self.n_classes_)
+        is_true = self._labels_of(y, len(scores))[:, None] == np.arange(self.n_classes_)
+        leads = scores[is_true] - np.where(is_true, -np.inf, scores).max(axis=1)
+        return (leads / (np.abs(self.estimator_weights_).sum() or 1)).clip(-1, 1)
+
+    def row_weights(self, X: Any, y: Any, sample_weight: Any = None) -> Floats:
+        """Each row's share of the weight after the last round. Mislabelled rows are heavy."""
+        return next(self._weights_after(iter([self._scores(X)]), y, sample_weight))
+
+    def staged_row_weights(self, X: Any, y: Any, sample_weight: Any = None) -> Iterator[Floats]:
+        """`row_weights` after each round."""
+        return self._weights_after(self._staged_scores(X), y, sample_weight)
+
+    def _weights_after(self, stages: Iterator[Floats], y: Any, weights: Any) -> Iterator[Floats]:
+        labels = None
+        for scores in stages:
+            if labels is None:
+                labels = self._labels_of(y, len(scores))
+                weights = read_weights(weights, len(scores), "sample_weight")
+            # Each mistake has multiplied the row's weight by the exponential of a vote.
+            own = _by_class(scores, self.n_classes_)[np.arange(len(labels)), labels]
+            with np.errstate(divide="ignore"):
+                logs = 0 if weights is None else np.log(weights)
+            yield softmax(logs - own)
+
+    def _labels_of(self, y: Any, n_rows: int) -> Array:
+        return encode_classes(y, n_rows, self.classes_, "y")
+
+    def _read_targets(
+        self, y: Any, n_rows: int, argument: str, classes: Array | None
+    ) -> tuple[Array, Array]:
+        return read_classes(y, n_rows, argument, classes, several=False)
+
+    def _shape(self) -> Shape | None:
+        shape = super()._shape()
+        return shape._replace(impurity=ERROR) if shape and self.criterion == "error" else shape
+
+    def _boost(
+        self, samples: list[Sample], classes: Array | None, settings: Settings, progress: Progress
+    ) -> tuple[Forest, str, History]:
+        assert classes is not None
+        voters: Voters
+        if (shape := self._shape()) and shape.is_plain_stump and not settings.resamples:
+            voters = Stumps(samples, len(classes), shape.impurity != ERROR, settings.n_threads)
+        else:
+            voters = Reweighted(self._learners(samples, classes, settings), samples[0])
+        forest, history = boost(voters, samples, len(classes), settings, progress)
+        return forest, "half_logit" if len(classes) == 2 else "softmax", history
+
+
+def _by_class(scores: Floats, n_classes: int) -> Floats:
+    return np.hstack([-scores, scores]) if n_classes == 2 else scores

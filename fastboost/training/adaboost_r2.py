@@ -1,0 +1,69 @@
+"""AdaBoost.R2 (Drucker, 1997): the model is the weighted median of its learners."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from fastboost.data.sample import Sample
+from fastboost.kernels.stumps import TIE
+from fastboost.model.forest import Forest, weighted_medians
+from fastboost.records import Floats
+from fastboost.training.adaboost import History, Settings, history_of
+from fastboost.training.weak_learners import Learners
+
+# Of a row's error as a share of the largest.
+ROW_LOSSES: dict[str, Callable[[Floats], Floats]] = {
+    "linear": lambda share: share,
+    "square": np.square,
+    "exponential": lambda share: -np.expm1(-share),
+}
+_ROUNDING = 1e-13  # of the largest target
+
+
+def boost(
+    learners: Learners,
+    samples: list[Sample],
+    loss: str,
+    settings: Settings,
+    after_round: Callable[..., None],
+) -> tuple[Forest, History]:
+    targets, weights = samples[0].targets, samples[0].row_weights / samples[0].total_weight
+    negligible = _ROUNDING * np.abs(targets).max()
+    rounds: list[dict[str, float]] = []
+    held_out: list[Floats] = []
+    with learners.team:
+        while len(rounds) < settings.n_rounds:
+            errors = np.abs(learners.fit(weights) - targets)
+            is_perfect = errors.max() <= negligible
+            losses = ROW_LOSSES[loss](errors / (np.inf if is_perfect else errors.max()))
+            epsilon = float((weights * losses).sum())
+            if epsilon >= 0.5 and rounds:
+                break
+            if is_perfect or epsilon >= 0.5:  # it decides alone
+                alpha = sum(done["alpha"] for done in rounds) + 0.5
+            else:
+                alpha = settings.learning_rate * math.log((1 - epsilon) / max(epsilon, TIE)) / 2
+                weights = weights * np.exp(
+                    2 * alpha * (losses - losses[weights > 0].max()).clip(max=0)
+                )
+                weights /= weights.sum()
+            rounds.append({"epsilon": epsilon, "alpha": alpha})
+            if len(samples) > 1:
+                held_out.append(learners.predict_held_out())
+                rounds[-1]["validation_loss"] = _loss(held_out, rounds, samples[1], settings)
+            after_round(**rounds[-1])
+            is_stalled = settings.stopping and settings.stopping.ends_with(rounds)
+            if is_perfect or epsilon >= 0.5 or is_stalled:
+                break
+    history = history_of(rounds, settings.stopping)
+    return learners.model().first_rounds(len(history["alpha"])).weighed(history["alpha"]), history
+
+
+def _loss(
+    answers: list[Floats], rounds: list[dict[str, float]], sample: Sample, settings: Settings
+) -> float:
+    """Half the squared error, as in gradient boosting."""
+    votes = np.array([figures["alpha"] for figures in rounds])
+    medians = weighted_medians(np.column_stack(answers), votes, settings.n_threads)
+    return float(np.average((medians - sample.targets) ** 2, weights=sample.weights)) / 2

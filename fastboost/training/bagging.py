@@ -1,0 +1,44 @@
+"""Bootstrap samples as weights, and what the rows that they leave out can tell."""
+
+import numpy as np
+
+from fastboost.data.sample import Sample
+from fastboost.jit import map_threads
+from fastboost.kernels.sampling import draw_rows
+from fastboost.kernels.walk import weigh_shuffles
+from fastboost.model.forest import Forest
+from fastboost.records import Bools, Floats
+
+
+class Bags:
+    """Each tree's `n_draws` rows, drawn in proportion to their weights."""
+
+    def __init__(self, sample: Sample, n_draws: int, seed: int) -> None:
+        self._sample, self._n_draws, self._seed = sample, n_draws, seed
+        weights = sample.weights
+        self._cumulative = (
+            np.empty(0) if weights is None or not np.ptp(weights) else weights.cumsum()
+        )
+
+    def counts(self, tree: int) -> Floats:
+        counts = np.empty(len(self._sample.targets))
+        guide = np.empty(len(self._cumulative) + 1, np.uint32)
+        draw_rows(self._seed, tree, self._cumulative, self._n_draws, guide, counts)
+        return counts
+
+    def drawn(self, n_trees: int, n_threads: int) -> Bools:
+        """[tree, row]."""
+        return np.array(map_threads(lambda tree: self.counts(tree) > 0, range(n_trees), n_threads))
+
+    def importances(self, forest: Forest, targets: Floats, n_threads: int) -> Floats:
+        """How far shuffling each feature raises a tree's out-of-bag squared error, on average."""
+        table, weights = self._sample.table, self._sample.row_weights
+        whole = forest.scaled(np.full(forest.n_trees, forest.n_trees)).trees
+
+        def of_tree(tree: int) -> Floats:
+            rows, damage = np.flatnonzero(self.counts(tree) == 0), np.zeros(forest.n_features)
+            place, seen = (tree, ~(self._seed << 31 | tree)), np.full(forest.n_features, -1)
+            weigh_shuffles(whole, table.source, place, rows, (targets, weights), seen, damage)
+            return damage / (weights[rows].sum() or 1)
+
+        return np.mean(map_threads(of_tree, range(forest.n_trees), n_threads), axis=0)

@@ -1,0 +1,92 @@
+"""Histogram trees as the learners of gradient boosting."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastboost.data.bins import WIDE_FEATURES, BinLimits, fit_bins
+from fastboost.data.sample import Sample, without_idle_features
+from fastboost.losses import Loss
+from fastboost.model.forest import Forest, attach_level_sets
+from fastboost.records import (
+    GROWING_NODE,
+    MAX_BINS,
+    NODE,
+    Array,
+    Binning,
+    Constraints,
+    Floats,
+    Ints,
+    TreeLimits,
+    Trees,
+)
+from fastboost.rows.threads import ThreadRows
+from fastboost.training.crews import Crews
+
+
+class TreeSettings(NamedTuple):
+    limits: TreeLimits
+    constraints: Constraints = Constraints()
+    max_bins: int = MAX_BINS
+    seed: int = 0
+    impurity: int | None = None  # what splits lower in place of the loss, if rows have labels
+
+
+class NewtonTrees:
+    """Implements `Regressors`. A round has a tree for each output."""
+
+    def __init__(
+        self,
+        samples: list[Sample],
+        loss: Loss,
+        settings: TreeSettings,
+        n_threads: int,
+        labels: Array | None = None,
+    ) -> None:
+        limits, self._n_features = settings.limits, samples[0].table.n_features
+        useful, self._features = without_idle_features(samples, limits.min_rows)
+        is_wide = self._n_features > WIDE_FEATURES
+        bin_limits = BinLimits(settings.max_bins, is_wide, limits.min_level_rows)
+        self._binning = fit_bins(useful[0].table, useful[0].weights, bin_limits, n_threads)
+        self.rows = ThreadRows(useful, self._binning, loss, limits.max_leaves, n_threads, labels)
+        constraints = _narrowed(settings.constraints, self._features)
+        self._crews = Crews(
+            self.rows, self._binning, limits, constraints, settings.seed, settings.impurity
+        )
+        self.may_reverse = constraints.directions is None
+        self.trees: list[bytes] = []  # of GROWING_NODE
+
+    def add_round(self, round_: int) -> None:
+        self.trees += self._crews.grow_round(round_)
+
+    def model(self, base: Floats) -> Forest:
+        grown = _assemble(base, self.trees, self._binning)
+        return grown.renumbered(self._features, self._n_features)
+
+
+def _narrowed(constraints: Constraints, features: Ints) -> Constraints:
+    directions, groups, _ = constraints
+    return constraints._replace(
+        directions=None if directions is None else directions[features],
+        groups=None if groups is None else np.ascontiguousarray(groups[:, features]),
+    )
+
+
+def _assemble(base: Floats, trees: list[bytes], binning: Binning) -> Forest:
+    """Put cuts in the features' own values, so that prediction needs no bins."""
+    grown = np.frombuffer(b"".join(trees), GROWING_NODE)
+    is_split = grown["left"] > 0
+    nodes, splits = np.zeros(len(grown), NODE), grown[is_split]
+    nodes["n_rows"] = grown["n_rows"]
+    for field in "left", "feature", "missing_left", "gain":
+        nodes[field][is_split] = splits[field]
+    by_level = is_split & binning.is_categorical[nodes["feature"]]
+    by_value = is_split & ~by_level
+    features, cuts = grown["feature"][by_value], grown["cut"][by_value]
+    nodes["threshold"][by_value] = binning.edges[features, cuts - 1]
+    left_levels = [node["levels"][: node["cut"]] - 1 for node in grown[by_level]]
+    level_sets = attach_level_sets(nodes, np.flatnonzero(by_level), left_levels)
+    roots = np.cumsum([0, *map(len, trees)]) // GROWING_NODE.itemsize
+    first_output = np.arange(len(trees)) % len(base)
+    flat = Trees(nodes, grown["value"][:, None].copy(), roots, first_output, level_sets)
+    return Forest(base, flat, trees_per_round=len(base), n_features=len(binning.edges))

@@ -1,0 +1,103 @@
+"""Small histogram trees as AdaBoost's learners."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastboost.data.presorted import min_level_rows
+from fastboost.data.sample import Sample
+from fastboost.kernels.impurity import ENTROPY, VARIANCE
+from fastboost.kernels.stumps import TIE
+from fastboost.losses import Task
+from fastboost.losses.base import mean
+from fastboost.losses.squared_error import Squared
+from fastboost.model.forest import Forest
+from fastboost.records import (
+    GROWING_NODE,
+    MAX_LEAVES,
+    Array,
+    Floats,
+    TreeLimits,
+)
+from fastboost.training.newton_trees import NewtonTrees, TreeSettings
+
+
+class Shape(NamedTuple):
+    max_depth: int
+    max_leaves: int = MAX_LEAVES
+    min_rows: int = 1
+    impurity: int = VARIANCE
+
+    @property
+    def is_plain_stump(self) -> bool:
+        """Whether the exact stump search can stand in."""
+        has_one_split = self.max_depth == 1 or self.max_leaves == 2
+        return has_one_split and self.min_rows == 1 and self.impurity != ENTROPY
+
+
+class WeakTrees:
+    """AdaBoost's `Learners`. `n_classes` is 0 for a regression."""
+
+    def __init__(self, samples: list[Sample], n_classes: int, shape: Shape, n_threads: int) -> None:
+        train, self._n_classes = samples[0], n_classes
+        self._centre = 0.0 if n_classes else float(mean(train.targets, train.weights)[0])
+        self._targets = train.targets.astype(np.intp) if n_classes else train.targets - self._centre
+        # Under the squared error a row's hessian is its weight, which is all that classes need.
+        targets = [np.zeros(sample.table.n_rows) for sample in samples]
+        targets[0] += 0 if n_classes else self._targets
+        pairs = zip(samples, targets, strict=True)
+        limits = _limits(shape, train.table.n_rows)
+        self._grower = NewtonTrees(
+            [Sample(sample.table, y, sample.row_weights.copy()) for sample, y in pairs],
+            Squared(Task(1, 0, {})),
+            TreeSettings(limits, impurity=shape.impurity if n_classes else None),
+            n_threads,
+            labels=self._targets if n_classes else None,
+        )
+        self.team = self._grower.rows.team
+
+    def fit(self, weights: Floats) -> Array:
+        rows, trees = self._grower.rows, self._grower.trees
+        rows.restart(weights / weights.mean())
+        self._grower.add_round(len(trees))
+        tree = np.frombuffer(trees.pop(), GROWING_NODE).copy()
+        leaves, is_leaf = rows.leaves(), tree["left"] == 0
+        values = self._leaf_values(leaves[: len(weights)], weights, int(is_leaf.sum()))
+        tree["value"] += self._centre
+        tree["value"][is_leaf] = values
+        trees.append(tree.tobytes())
+        answers, self._held_out = np.split(values.take(leaves), [len(weights)])
+        return answers
+
+    def predict_held_out(self) -> Array:
+        return self._held_out
+
+    def model(self) -> Forest:
+        return self._grower.model(np.zeros(1))
+
+    def _leaf_values(self, leaves: Array, weights: Floats, n_leaves: int) -> Array:
+        """Each leaf's mean, or its heaviest class. Fixed point would be too coarse for them."""
+        if not self._n_classes:
+            totals = np.bincount(leaves, weights, n_leaves)
+            return np.bincount(leaves, weights * self._targets, n_leaves) / totals + self._centre
+        cells = leaves * self._n_classes + self._targets
+        sums = np.bincount(cells, weights, n_leaves * self._n_classes).reshape(n_leaves, -1)
+        return (
+            (sums >= sums.max(axis=1, keepdims=True) * (1 - TIE)).argmax(axis=1).astype(np.uint16)
+        )
+
+
+def _limits(shape: Shape, n_rows: int) -> TreeLimits:
+    min_rows, level_rows = min(shape.min_rows, n_rows), min_level_rows(n_rows)
+    return TreeLimits(
+        max_leaves=min(shape.max_leaves, 2 ** min(shape.max_depth, 32), n_rows // min_rows),
+        max_depth=shape.max_depth,
+        min_rows=min_rows,
+        min_hessian=0.0,
+        min_level_rows=level_rows,
+        level_l2=level_rows - 1.0,
+        feature_share=1.0,
+        l2=0.0,
+        max_step=np.inf,
+        learning_rate=1.0,
+    )

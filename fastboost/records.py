@@ -256,5 +256,6 @@ class Ranked(NamedTuple):
     entries: Entries | None  # for a sparse one
     first_value: Ints  # [feature + 1]
     values: Floats  # each feature's, by rank
+    is_plain: Bools  # [feature]: numeric, dense, and never missing
     rare_rank: Ints  # [feature], if it is categorical
     is_categorical: Bools  # [feature]

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from fastboost.data.inputs import Input
 from fastboost.model.fitted import Fitted
 from fastboost.records import Array, Floats
@@ -17,7 +15,7 @@ class WeakTree:
         values = self._forest.trees.values
         self._answers = values[:, 0]
         if fitted.classes is not None:
-            votes = values * np.sign(fitted.history["alpha"][number])
+            votes = -values if fitted.history["alpha"][number] < 0 else values
             self._answers = fitted.classes[
                 (votes[:, 0] > 0).astype(int) if len(fitted.classes) == 2 else votes.argmax(axis=1)
             ]

@@ -6,14 +6,39 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.typeconv import Conversion
 from numba.extending import intrinsic
 
 I1, I8, I32, I64, F64 = *map(ir.IntType, (1, 8, 32, 64)), ir.DoubleType()
 ARRAY = object()  # stands for any contiguous array; the intrinsic gets a pointer to its data
+N_LANES = 8
+
+
+class Lanes(types.Type):
+    """Numba's type for the values of the `lanes` module."""
+
+    def __init__(self, item: Any) -> None:
+        self.item = item
+        super().__init__(f"Lanes({item})")
+
+    def can_convert_from(self, context: Any, other: Any) -> Any:
+        return Conversion.safe if isinstance(other, types.Number | types.Boolean) else None
+
+    def unify(self, context: Any, other: Any) -> Any:
+        return self if self.can_convert_from(context, other) else None
 
 
 def instruction(result: Any, *parameters: Any) -> Callable[[Callable[..., Any]], Any]:
-    """Make `emit(builder, *values)` callable from compiled code, with these Numba types."""
+    """Make `emit(builder, *values)` callable from compiled code, with these Numba types.
+
+    Given lanes where it wants a number, it takes and returns lanes throughout.
+    """
+
+    def widened(given: Any) -> list[Any]:
+        pairs = zip(parameters, given, strict=True)
+        if any(isinstance(a, types.Number) and isinstance(b, Lanes) for a, b in pairs):
+            return [Lanes(kind) for kind in (result, *parameters)]
+        return [result, *parameters]
 
     def decorate(emit: Callable[..., Any]) -> Any:
         def generate(context: Any, builder: Any, signature: Any, packed: Any) -> Any:
@@ -22,7 +47,7 @@ def instruction(result: Any, *parameters: Any) -> Callable[[Callable[..., Any]],
                 if wanted is ARRAY
                 else context.cast(builder, value, given, wanted)
                 for wanted, given, value in zip(
-                    parameters,
+                    widened(signature.args[0])[1:],
                     signature.args[0],
                     cgutils.unpack_tuple(builder, packed[0]),
                     strict=True,
@@ -35,7 +60,7 @@ def instruction(result: Any, *parameters: Any) -> Callable[[Callable[..., Any]],
             for wanted, kind in zip(parameters, given, strict=True):
                 if wanted is ARRAY and kind.layout != "C":
                     raise TypeError(f"{emit.__name__} needs contiguous arrays")
-            return result(types.StarArgTuple.from_types(given)), generate
+            return widened(given)[0](types.StarArgTuple.from_types(given)), generate
 
         define.__name__, define.__doc__ = emit.__name__, emit.__doc__
         return intrinsic(define)
@@ -47,6 +72,11 @@ def call_named(builder: Any, name: str, result: Any, *values: Any) -> Any:
     """Call an LLVM intrinsic or a function of the C library."""
     kind = ir.FunctionType(result, [value.type for value in values])
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), values)
+
+
+def shaped(item: Any, model: Any) -> Any:
+    """The type `item`, or a vector of it if the value `model` is a vector."""
+    return ir.VectorType(item, model.type.count) if isinstance(model.type, ir.VectorType) else item
 
 
 def vector_at(builder: Any, data: Any, index: Any, lanes: int) -> Any:

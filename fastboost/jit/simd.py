@@ -21,6 +21,7 @@ from fastboost.jit.llvm import (
     I64,
     call_named,
     instruction,
+    shaped,
     splat,
     vector,
     vector_at,
@@ -68,18 +69,18 @@ def as_int(builder: Any, value: Any) -> Any:
 @instruction(int64, float64)
 def float_bits(builder: Any, value: Any) -> Any:
     """Non-negative floats order as their bits do, and an integer maximum vectorises."""
-    return builder.bitcast(value, I64)
+    return builder.bitcast(value, shaped(I64, value))
 
 
 @instruction(float64, int64)
 def float_of_bits(builder: Any, bits: Any) -> Any:
-    return builder.bitcast(bits, F64)
+    return builder.bitcast(bits, shaped(F64, bits))
 
 
 @instruction(float64, float64, float64, float64)
 def multiply_add(builder: Any, a: Any, b: Any, c: Any) -> Any:
     """`a * b + c`, rounded once."""
-    return builder.fma(a, b, c)
+    return call_named(builder, "llvm.fma." + ("f64" if a.type == F64 else "v8f64"), a.type, a, b, c)
 
 
 @instruction(float64, float64, float64)
@@ -91,8 +92,9 @@ def add_in_any_order(builder: Any, total: Any, term: Any) -> Any:
 @instruction(float64, int64)
 def small_int_to_float(builder: Any, value: Any) -> Any:
     """`float(value)`, for magnitudes under 2**51."""
-    bits = builder.add(value, builder.bitcast(F64(ROUNDER), I64))
-    return builder.fsub(builder.bitcast(bits, F64), F64(ROUNDER))
+    rounder = shaped(F64, value)(ROUNDER)
+    bits = builder.add(value, builder.bitcast(rounder, value.type))
+    return builder.fsub(builder.bitcast(bits, rounder.type), rounder)
 
 
 def number_reader(dtypes: Sequence[np.dtype]) -> Any:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastboost.jit import inner, shared
+from fastboost.jit.lanes import N_LANES, counting_from, highest, load, store, take, where
 from fastboost.jit.simd import as_int, count_lower
 from fastboost.kernels.reading import position_in
 from fastboost.records import MISSING_BIN, Array, Entries, Indices, Ints
@@ -37,8 +38,8 @@ def list_dense(ranks: Array | None, feature: int, rows: Indices, out: Listing) -
     if ranks is None:
         return 0
     column = ranks[feature]
-    for k in range(len(rows)):
-        out.ranks[k] = column[rows[k]]
+    for start in range(0, len(rows), N_LANES):
+        store(out.ranks, start, take(column, rows, start))
     return len(rows)
 
 
@@ -67,12 +68,13 @@ def list_sparse(
 
 @inner
 def rank_range(ranks: Indices) -> tuple[int, int, bool]:
-    """The lowest and highest rank of a present value, and whether the entries differ at all."""
-    below, highest, least = np.uint32(_NO_RANK), np.uint32(0), np.uint32(_NO_RANK)
-    for k in range(len(ranks)):
-        below = min(below, np.uint32(ranks[k] - np.uint32(1)))  # a missing one wraps round
-        highest, least = max(highest, ranks[k]), min(least, ranks[k])
-    return as_int(below) + 1, as_int(highest), bool(least < highest)
+    """The lowest and highest rank of a present value, and whether any value is missing."""
+    lowest = top = missing = 0  # the first is counted down from _NO_RANK
+    for start in range(0, len(ranks), N_LANES):
+        found = where(counting_from(start) < len(ranks), load(ranks, start), ranks[0])
+        lowest = max(lowest, (0 - found) & _NO_RANK)  # a missing one wraps round to 0
+        top, missing = max(top, found), max(missing, 1 - found)
+    return _NO_RANK + 1 - highest(lowest), highest(top), highest(missing) > 0
 
 
 @inner
@@ -80,18 +82,19 @@ def assign_cells(
     listing: Listing, n_entries: int, n_rows: int, ends: tuple[int, int], most: int, sorter: Sorter
 ) -> int:
     """Return the number of cells. Unless `most` is EXACT, a large node's values may share one."""
-    ranks, cells, (lowest, highest) = listing.ranks[:n_entries], listing.cells, ends
+    ranks, cells, (lowest, top) = listing.ranks[:n_entries], listing.cells, ends
     shift, room = 0, min(2 * n_rows + 4, most)
-    if highest - lowest >= room:
+    if top - lowest >= room:
         if n_rows <= FEW_ROWS:
             return _by_counting(listing, n_entries)
         if n_rows <= most == EXACT:
-            return _by_sorting(ranks, highest, sorter, cells)
-        while (highest - lowest) >> shift >= room:
+            return _by_sorting(ranks, top, sorter, cells)
+        while (top - lowest) >> shift >= room:
             shift += 1
-    for k in range(len(ranks)):
-        cells[k] = ((ranks[k] - lowest) >> shift) + 1 if ranks[k] else MISSING_BIN
-    return ((highest - lowest) >> shift) + 2
+    for start in range(0, n_entries, N_LANES):
+        found = load(ranks, start)
+        store(cells, start, where(found > 0, ((found - lowest) >> shift) + 1, MISSING_BIN))
+    return ((top - lowest) >> shift) + 2
 
 
 @inner
@@ -108,13 +111,13 @@ def _by_counting(listing: Listing, n_entries: int) -> int:
 
 
 @shared
-def _by_sorting(ranks: Indices, highest: int, sorter: Sorter, cells: Indices) -> int:
+def _by_sorting(ranks: Indices, top: int, sorter: Sorter, cells: Indices) -> int:
     """A radix sort, from the lowest digit up."""
     keys, spare, starts = sorter.keys[0, : len(ranks)], sorter.keys[1, : len(ranks)], sorter.starts
     for k in range(len(ranks)):
         keys[k] = as_int(ranks[k]) << 32 | k
     shift = 32
-    while highest >> (shift - 32):
+    while top >> (shift - 32):
         for digit in range(N_DIGITS):
             starts[digit] = 0
         for key in keys:

@@ -7,14 +7,13 @@ from fastboost.kernels import heap, impurity, splits
 from fastboost.kernels.impurity import Cells, Criterion, in_cell
 from fastboost.kernels.level_splits import best_levels
 from fastboost.kernels.splits import UNBOUNDED, Objective, Parent, Sums
-from fastboost.records import Floats, Ints
+from fastboost.records import Ints
 
 
 class Purity(NamedTuple):
     """What it takes to split on the planes of classes, in place of gradients."""
 
     impurity: int
-    work: Floats  # [3, bin]
     sides: Ints  # [plane, cell]: a categorical split's sums, as if it were one cut
 
 
@@ -27,7 +26,7 @@ def purest_cut(cells: Cells, purity: Purity, objective: Objective) -> tuple[int,
     if heaviest == total:
         return splits.NO_RANK, 0, 0
     least = impurity.LEAST_GAIN * (total - heaviest)
-    return impurity.best_cut(cells, _criterion(purity, objective), least, purity.work)
+    return impurity.best_cut(cells, _criterion(purity, objective), least)
 
 
 @inner

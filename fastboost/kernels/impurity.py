@@ -4,15 +4,16 @@ Sums are integers, cumulative over cells, in planes. Plane 0 packs the weight wi
 and each later plane holds one class's weight or one weighted target. Cell 0 is for missing values.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastboost.jit import inner, shared
-from fastboost.jit.simd import small_int_to_float
+from fastboost.jit.lanes import N_LANES, counting_from, highest, load, where
+from fastboost.jit.simd import as_int, small_int_to_float
 from fastboost.kernels.elementary import log
 from fastboost.kernels.splits import place_of, ranked
-from fastboost.records import MISSING_BIN, Floats, Ints
+from fastboost.records import MISSING_BIN, Ints
 
 # On classes the first is Gini impurity, and on targets the second is Poisson deviance.
 VARIANCE, ENTROPY, ERROR = range(3)
@@ -35,92 +36,101 @@ class Cells(NamedTuple):
 
 
 @inner
-def best_cut(
-    cells: Cells, criterion: Criterion, least: float, work: Floats
-) -> tuple[int, int, int]:
+def best_cut(cells: Cells, criterion: Criterion, least: float) -> tuple[int, int, int]:
     """Return (rank, cut, missing_left). An allowed split gains at least `least`, as XOR needs."""
     packed, best = cells.sums[0, cells.span], 0
-    # With two classes, the second's term repeats the first's.
-    twins = criterion.of_classes and criterion.kind == VARIANCE and len(cells.sums) == 3
     for missing_left in range(2 if packed[MISSING_BIN] else 1):
-        aside = missing_left - 1  # all ones if the missing values are to be taken out of a sum
-        if criterion.kind == VARIANCE and (twins or len(cells.sums) == 2):
-            found = _best_of_one_plane(cells, aside, 1.0 + twins, criterion, least)
-        else:
-            found = _best_of_planes(cells, aside, criterion, least, work)
-        best = max(best, found ^ missing_left)
+        best = max(
+            best, _best_ranked(cells, missing_left - 1, as_int(0), criterion, least) ^ missing_left
+        )
     return place_of(best, len(packed))
 
 
 @inner
-def _best_of_one_plane(
-    cells: Cells, aside: int, copies: float, criterion: Criterion, least: float
-) -> int:
-    packed, own, best = cells.sums[0, cells.span], cells.sums[1, cells.span], 0
-    total = _weight(packed[-1], criterion)
-    share, factor = small_int_to_float(own[-1]) / total, copies * total
-    for cut in range(len(packed)):
-        left = packed[cut] - (packed[MISSING_BIN] & aside)
-        weight = _weight(left, criterion)
-        excess = small_int_to_float(own[cut] - (own[MISSING_BIN] & aside)) - share * weight
-        gain = excess * excess * factor / max(weight * (total - weight), 1.0)
-        best = max(best, _judged(max(gain, least), cut, left, packed[-1], criterion))
-    return best
+def best_unordered(cells: Cells, criterion: Criterion, least: float) -> tuple[int, int, int]:
+    """The same for left sides in any order, the whole node last. The cut is a row count."""
+    best = _best_ranked(cells, as_int(0), as_int(-1), criterion, least)
+    return place_of(best, as_int(1))
 
 
-@shared
-def _best_of_planes(
-    cells: Cells, aside: int, criterion: Criterion, least: float, work: Floats
+@inner
+def planes_needed(n_planes: int, criterion: Criterion) -> int:
+    """With two classes, the second's term in the Gini gain repeats the first's."""
+    return n_planes - (criterion.of_classes & (criterion.kind == VARIANCE) & (n_planes == 3))
+
+
+@inner
+def _best_ranked(
+    cells: Cells, aside: int, by_count: int, criterion: Criterion, least: float
 ) -> int:
-    packed, best, heaviest = cells.sums[0, cells.span], 0, 0.0
-    total, weights, gains, others = _weight(packed[-1], criterion), work[0], work[1], work[2]
-    for cut in range(len(packed)):
-        weights[cut] = _weight(packed[cut] - (packed[MISSING_BIN] & aside), criterion)
-        gains[cut] = others[cut] = 0.0
+    """The flags are 0 or -1. With `aside`, missing values are taken out of the left side."""
+    packed, rows, best = cells.sums[0, cells.span], (1 << criterion.count_bits) - 1, 0
+    whole, missing = packed[-1], packed[MISSING_BIN] & aside
+    for start in range(0, len(packed), N_LANES):
+        left, cut = load(packed, start) - missing, counting_from(start)
+        sides = _weight(left, criterion), _weight(whole - left, criterion)
+        if criterion.kind == VARIANCE:
+            gain = _variance_gain(cells, start, aside, sides, criterion)
+        else:
+            gain = _other_gain(cells, start, aside, sides, criterion)
+        allowed = (
+            (cut < len(packed))
+            & (gain > -np.inf)
+            & (min(sides[0], sides[1]) >= criterion.min_weight)
+        )
+        allowed &= min(left & rows, (whole - left) & rows) >= criterion.min_rows
+        place = (left & rows & by_count) | (cut & ~by_count)
+        best = max(best, where(allowed, ranked(max(gain, least), place << 1), 0))
+    return highest(best)
+
+
+@inner
+def _variance_gain(cells: Cells, start: int, aside: int, sides: Any, criterion: Criterion) -> Any:
+    n_needed, gain = planes_needed(len(cells.sums), criterion), 0.0
+    for plane in range(1, n_needed):
+        left, right = _sides(cells, plane, start, aside)
+        excess = left * sides[1] - right * sides[0]
+        gain += excess * excess
+    copies = 1.0 + len(cells.sums) - n_needed
+    return gain * copies / max(sides[0] * sides[1] * (sides[0] + sides[1]), 1.0)
+
+
+@inner
+def _other_gain(cells: Cells, start: int, aside: int, sides: Any, criterion: Criterion) -> Any:
+    gain = most_left = most_right = most = 0.0
+    empty = 0.0 if criterion.of_classes else -np.inf  # no Poisson mean may be 0
     for plane in range(1, len(cells.sums)):
-        own = cells.sums[plane, cells.span]
-        whole, missing = small_int_to_float(own[-1]), own[MISSING_BIN] & aside
-        share, heaviest = whole / total, max(heaviest, whole)
-        if criterion.kind == VARIANCE:
-            for cut in range(len(own)):
-                excess = small_int_to_float(own[cut] - missing) - share * weights[cut]
-                gains[cut] += excess * excess
-        elif criterion.kind == ERROR:
-            for cut in range(len(own)):
-                left = small_int_to_float(own[cut] - missing)
-                gains[cut], others[cut] = max(gains[cut], left), max(others[cut], whole - left)
-        elif whole > 0:
-            empty = 0.0 if criterion.of_classes else -np.inf  # no Poisson mean may be 0
-            for cut in range(len(own)):
-                left = small_int_to_float(own[cut] - missing)
-                gains[cut] += _surprise(left, share * weights[cut], empty)
-                gains[cut] += _surprise(whole - left, share * (total - weights[cut]), empty)
-    for cut in range(len(packed)):
-        gain = gains[cut] + (others[cut] - heaviest if criterion.kind == ERROR else 0.0)
-        if criterion.kind == VARIANCE:
-            gain *= total / max(weights[cut] * (total - weights[cut]), 1.0)
-        gain = max(gain, least) if gain > -np.inf else 0.0
-        left = packed[cut] - (packed[MISSING_BIN] & aside)
-        best = max(best, _judged(gain, cut, left, packed[-1], criterion))
-    return best
+        left, right = _sides(cells, plane, start, aside)
+        if criterion.kind == ERROR:
+            most_left, most_right, most = (
+                max(most_left, left),
+                max(most_right, right),
+                max(most, left + right),
+            )
+            gain = most_left + most_right - most
+        elif cells.sums[plane, cells.span][-1]:
+            share = (left + right) / (sides[0] + sides[1])
+            gain += _surprise(left, share * sides[0], empty) + _surprise(
+                right, share * sides[1], empty
+            )
+    return gain
 
 
 @inner
-def _surprise(found: float, expected: float, empty: float) -> float:
-    return found * log(found / max(expected, 1e-100)) if found > 0 else empty
+def _sides(cells: Cells, plane: int, start: int, aside: int) -> tuple[Any, Any]:
+    own = cells.sums[plane, cells.span]
+    left = load(own, start) - (own[MISSING_BIN] & aside)
+    return small_int_to_float(left), small_int_to_float(own[-1] - left)
 
 
 @inner
-def _weight(packed: int, criterion: Criterion) -> float:
+def _surprise(found: Any, expected: Any, empty: float) -> Any:
+    return where(found > 0.0, found * log(found / max(expected, 1e-100)), empty)
+
+
+@inner
+def _weight(packed: Any, criterion: Criterion) -> Any:
     return small_int_to_float(packed >> criterion.count_bits)
-
-
-@inner
-def _judged(gain: float, cut: int, left: int, whole: int, criterion: Criterion) -> int:
-    rows = (1 << criterion.count_bits) - 1
-    allowed = min(left & rows, (whole - left) & rows) >= criterion.min_rows
-    allowed &= _weight(min(left, whole - left), criterion) >= criterion.min_weight
-    return ranked(gain if allowed else 0.0, 2 * cut)
 
 
 @inner

@@ -3,20 +3,24 @@
 from typing import NamedTuple
 
 from fastboost.jit import inner
+from fastboost.jit.lanes import N_LANES, counting_from, last, load, running_sums, store, where
 from fastboost.jit.simd import as_int
 from fastboost.kernels.cells import Listing
 from fastboost.kernels.elementary import log
 from fastboost.kernels.impurity import VARIANCE, Criterion
 from fastboost.records import Array, Floats, Indices, Ints
 
+PAIRED_ROWS = 31
+COPIES = 4
+_ROWS_PER_PLANE = 128
 _SUM_LIMIT = 2.0**49
 
 
 class Terms(NamedTuple):
     """What each row of the node in hand adds to the sums. A row is known by its place there."""
 
-    amounts: Ints  # [(packed weight, each target), place]
-    planes: Indices  # [place], for classes: its own, among those that the node has
+    amounts: Ints  # [plane, place]; a class has its plane only in a node of few rows
+    planes: Indices  # [place]: its class among those of the node, and then its row of the raw sums
     totals: Ints  # [class, or row of amounts]
     numbering: Ints  # [class]: its plane
 
@@ -114,48 +118,86 @@ def sum_targets(
 
 
 @inner
-def add_dense(terms: Terms, of_classes: bool, cells: Indices, raw: Ints) -> None:
-    """Add rows to `raw[plane, cell]`. Classes leave its first plane alone."""
+def n_copies(n_rows: int, n_planes: int) -> int:
+    """Rows take turns at copies of the sums, lest those of one value wait on each other."""
+    return COPIES if _ROWS_PER_PLANE * n_planes <= n_rows else 1
+
+
+@inner
+def arrange(terms: Terms, criterion: Criterion, n_rows: int, n_planes: int, copies: int) -> None:
+    """Prepare `terms` for the functions below."""
+    planes, weights, of_classes = terms.planes, terms.amounts[0], criterion.of_classes
+    for plane in range(1, n_planes if of_classes and n_rows <= PAIRED_ROWS else 0):
+        for start in range(0, n_rows, N_LANES):
+            own = where(load(planes, start) == plane - 1, load(weights, start), 0)
+            store(terms.amounts[plane], start, own >> criterion.count_bits)
+    for start in range(0, n_rows, N_LANES):
+        own_plane = (load(planes, start) + 1) * as_int(of_classes)
+        store(planes, start, own_plane * copies + (counting_from(start) & (copies - 1)))
+
+
+@inner
+def add_pairs(terms: Terms, ranks: Indices, n_rows: int, n_planes: int, sums: Ints) -> None:
+    """For few rows, skip the cells: sum, for each row, all whose rank is at most its own."""
+    for first in range(0, n_planes, 2):
+        second = min(first + 1, n_planes - 1)
+        ones, others = terms.amounts[first], terms.amounts[second]
+        for start in range(0, n_rows + 1, N_LANES):
+            limits = where(counting_from(start) < n_rows, load(ranks, start), 2**32)
+            one = other = 0
+            for k in range(n_rows):
+                is_left = limits >= ranks[k]
+                one, other = (
+                    where(is_left, one + ones[k], one),
+                    where(is_left, other + others[k], other),
+                )
+            store(sums[first], start, one)
+            store(sums[second], start, other)
+
+
+@inner
+def add_dense(terms: Terms, of_classes: bool, cells: Indices, copies: int, raw: Ints) -> None:
+    """Add rows to `raw[plane * copies + copy, cell]`. Classes leave the first plane alone."""
+    weights, places = terms.amounts[0], terms.planes
     if of_classes:
-        amounts, by_class = terms.amounts[0], raw[1:]
         for k in range(len(cells)):
-            by_class[terms.planes[k], cells[k]] += amounts[k]
+            raw[places[k], cells[k]] += weights[k]
         return
-    weights, first = terms.amounts[0], terms.amounts[1]
+    first, beside = terms.amounts[1], raw[copies:]
     for k in range(len(cells)):
-        raw[0, cells[k]] += weights[k]
-        raw[1, cells[k]] += first[k]
-    for plane in range(2, len(raw)):
+        raw[places[k], cells[k]] += weights[k]
+        beside[places[k], cells[k]] += first[k]
+    for plane in range(2, len(raw) // copies):
         for k in range(len(cells)):
-            raw[plane, cells[k]] += terms.amounts[plane, k]
+            raw[plane * copies, cells[k]] += terms.amounts[plane, k]
 
 
 @inner
 def add_sparse(terms: Terms, of_classes: bool, listing: Listing, n_entries: int, raw: Ints) -> None:
-    """As `add_dense`. What the nonzeros lack of the totals is in the cell of the last entry."""
+    """As `add_dense`, with one copy. What nonzeros lack of the totals is in the last one's cell."""
     cells, places, zeros = listing.cells, listing.places, listing.cells[n_entries - 1]
-    own = raw[as_int(of_classes) :]
-    for plane in range(len(own)):
-        own[plane, zeros] = terms.totals[plane]
+    for plane in range(len(raw) - of_classes):
+        raw[plane + of_classes, zeros] = terms.totals[plane]
     for k in range(n_entries - 1):
-        for row in range(1 if of_classes else len(own)):
-            plane, amount = (
-                terms.planes[places[k]] if of_classes else row,
-                terms.amounts[row, places[k]],
-            )
-            own[plane, cells[k]] += amount
-            own[plane, zeros] -= amount
+        for row in range(1 if of_classes else len(raw)):
+            plane, amount = terms.planes[places[k]] + row, terms.amounts[row, places[k]]
+            raw[plane, cells[k]] += amount
+            raw[plane, zeros] -= amount
 
 
 @inner
-def accumulate(raw: Ints, criterion: Criterion, sums: Ints) -> None:
-    """Move `raw` into cumulative `sums`, leaving zeros."""
-    packed, shift = sums[0], criterion.count_bits * criterion.of_classes
-    for plane in range(as_int(criterion.of_classes), len(raw)):
-        source, out, total = raw[plane], sums[plane], 0
-        keep = -as_int(plane > 1)
-        for cell in range(len(source)):
-            total += source[cell]
-            source[cell], out[cell] = 0, total >> shift
-            if criterion.of_classes:
-                packed[cell] = (packed[cell] & keep) + total
+def accumulate(raw: Ints, copies: int, criterion: Criterion, sums: Ints) -> None:
+    """Move `raw` into cumulative `sums`, leaving zeros. Both are whole lanes wide."""
+    of_classes, width = criterion.of_classes, sums.shape[1]
+    for plane in range(as_int(of_classes), len(sums)):
+        total = 0
+        for start in range(0, width, N_LANES):
+            found = 0
+            for copy in range(plane * copies, (plane + 1) * copies):
+                at = copy * width + start
+                found += load(raw, at)
+                store(raw, at, 0)
+            total = last(total) + running_sums(found)
+            store(sums, plane * width + start, total >> criterion.count_bits * of_classes)
+            if of_classes:
+                store(sums, start, total + (load(sums, start) & -as_int(plane > 1)))

@@ -74,7 +74,7 @@ class Forest:
 
     def followed_by(self, later: "Forest") -> "Forest":
         """This forest's base and trees, and then the later one's trees."""
-        return replace(self, trees=joined([self.trees, later.trees]))
+        return replace(self, trees=TreeList(self.trees, later.trees).finish())
 
     def first_rounds(self, n_rounds: int) -> "Forest":
         roots = self.trees.roots[: n_rounds * self.trees_per_round + 1]
@@ -100,6 +100,7 @@ class Forest:
 
     def voting(self, votes: Floats, n_classes: int) -> "Forest":
         """From trees whose values are class numbers to the scores of their weighted vote."""
+        votes = np.where(votes == 0, 1e-300, votes)  # which keeps the tree's answers readable
         values = vote_values(self.trees.values[:, 0], n_classes)
         trees = self.trees._replace(values=values)
         return (
@@ -251,20 +252,32 @@ class Forest:
         return int(np.diff(self.trees.roots).max())
 
 
-def joined(parts: Sequence[Trees]) -> Trees:
-    # As bytes, since NumPy copies records one field at a time.
-    nodes = np.concatenate([part.nodes.view(np.uint8) for part in parts]).view(NODE)
-    starts, n_words = np.cumsum([0, *(len(part.nodes) for part in parts)]), 0
-    for part, start in zip(parts, starts, strict=False):
-        if n_words:
-            own = nodes[start : start + len(part.nodes)]
-            own["first_word"] += n_words * (own["n_words"] > 0)
-        n_words += len(part.level_sets)
-    roots = [part.roots[:-1] + start for part, start in zip(parts, starts, strict=False)]
-    _, values, _, first_output, level_sets = zip(*parts, strict=True)
-    return Trees(
-        nodes, *map(np.concatenate, (values, [*roots, starts[-1:]], first_output, level_sets))
-    )
+class TreeList:
+    """Trees put end to end as they come, so that a large forest is never held twice."""
+
+    def __init__(self, *parts: Trees) -> None:
+        self._buffers = [bytearray() for _ in Trees._fields]
+        self._n_nodes = self._n_words = 0
+        for part in parts:
+            self.append(part)
+
+    def append(self, part: Trees) -> None:
+        nodes = part.nodes
+        if self._n_words:
+            nodes = nodes.view(np.uint8).copy().view(NODE)  # NumPy copies records field by field
+            nodes["first_word"] += self._n_words * (nodes["n_words"] > 0)
+        shifted = part._replace(nodes=nodes, roots=part.roots[:-1] + self._n_nodes)
+        for buffer, array in zip(self._buffers, shifted, strict=True):
+            buffer += array.reshape(-1).view(np.uint8).data
+        self._n_nodes += len(nodes)
+        self._n_words += len(part.level_sets)
+
+    def finish(self) -> Trees:
+        kinds: list[Any] = [NODE, np.float64, np.int64, np.int64, np.uint64]
+        arrays: list[Array] = list(map(np.frombuffer, self._buffers, kinds))
+        nodes, values, roots, first_output, level_sets = arrays
+        roots = np.append(roots, len(nodes))
+        return Trees(nodes, values.reshape(len(nodes), -1), roots, first_output, level_sets)
 
 
 def vote_values(choices: Array, n_classes: int) -> Floats:

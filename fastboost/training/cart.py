@@ -10,12 +10,12 @@ from fastboost.data.ranked import MAX_LEVELS, rank_features
 from fastboost.data.sample import Sample
 from fastboost.jit import Pinned, aligned_zeros, map_threads
 from fastboost.kernels.cells import FEW_ROWS, N_DIGITS, Listing, Sorter
-from fastboost.kernels.node_sums import Terms
+from fastboost.kernels.node_sums import COPIES, PAIRED_ROWS, Terms
 from fastboost.losses.base import by_column
-from fastboost.model.forest import Forest, joined
+from fastboost.model.forest import Forest, TreeList
 from fastboost.records import NODE, WORD, Floats, Ranked, Trees
 from fastboost.training.deep_grower import EXTENT, PROGRESS, Growth, Limits, grow, plant
-from fastboost.training.node_search import Searcher
+from fastboost.training.node_search import MANY_CELLS, Searcher
 from fastboost.training.pruning import pruned
 
 _SPARE_WORDS = 2 * (MAX_LEVELS // WORD + 1)  # for the level sets of two siblings
@@ -49,15 +49,22 @@ class Planter:
         after_tree: Callable[[], None],
     ) -> Forest:
         """A tree for each number, with its values divided by the number after the last."""
+        forest, early, lock = TreeList(), dict[int, Trees](), threading.Lock()
+        due = numbers.start
 
-        def grow_one(number: int) -> Trees:
-            trees = self.grow(weights_of(number), seed << 31 | number)[0]
-            np.divide(trees.values, numbers.stop, out=trees.values)
-            after_tree()
-            return trees
+        def grow_one(number: int) -> None:
+            nonlocal due
+            tree = self.grow(weights_of(number), seed << 31 | number)[0]
+            np.divide(tree.values, numbers.stop, out=tree.values)
+            with lock:
+                early[number] = tree
+                while due in early:
+                    forest.append(early.pop(due))
+                    after_tree()
+                    due += 1
 
-        grown = map_threads(grow_one, numbers, n_threads, on_failure=self._stop)
-        return Forest(np.zeros(self._n_outputs), joined(grown), 1, len(self._data.is_categorical))
+        map_threads(grow_one, numbers, n_threads, on_failure=self._stop)
+        return Forest(np.zeros(self._n_outputs), forest.finish(), 1, len(self._data.is_categorical))
 
     def grow(self, weights: Floats, seed: int) -> tuple[Trees, float]:
         """One tree, and the impurity of its root."""
@@ -101,7 +108,7 @@ class Planter:
             queue=np.empty(n_nodes, np.int64),
             progress=aligned_zeros((1,), PROGRESS),
             packed=np.empty(n_rows, np.int64),
-            rows=np.empty(n_rows, np.uint32),
+            rows=np.zeros(n_rows + WORD, np.uint32),
             spare=np.empty(n_rows + WORD, np.uint32),
             goes_left=np.empty(n_rows + WORD, np.uint8),
         )
@@ -111,14 +118,16 @@ def _make_searcher(
     data: Ranked, settings: Settings, n_rows: int, n_outputs: int, has_targets: bool
 ) -> Searcher:
     """Pages that no node reaches are never touched."""
-    n_features, length = len(data.is_categorical), n_rows + 2 * FEW_ROWS
+    n_features, length = len(data.is_categorical), (n_rows + 2 * FEW_ROWS) & -16
     n_cells = min(2 * n_rows, max(settings.most_cells, MAX_LEVELS)) + 2 * FEW_ROWS
     first, second = (Listing(*aligned_zeros((3, length), np.uint32)) for _ in range(2))
     return Searcher(
         data,
         *settings[1:5],
         terms=Terms(
-            amounts=aligned_zeros((1 + n_outputs * has_targets, length), np.int64),
+            amounts=aligned_zeros(
+                (1 + (n_outputs if has_targets else min(n_outputs, PAIRED_ROWS)), length), np.int64
+            ),
             planes=aligned_zeros((length,), np.uint32),
             totals=aligned_zeros((n_outputs + 1,), np.int64),
             numbering=aligned_zeros((n_outputs,), np.int64),
@@ -131,7 +140,8 @@ def _make_searcher(
         sorter=Sorter(
             aligned_zeros((2, n_cells + length), np.int64), aligned_zeros((N_DIGITS,), np.int64)
         ),
-        raw=aligned_zeros(((n_outputs + 1) * n_cells,), np.int64),
+        raw=aligned_zeros(
+            ((n_outputs + 1) * max(n_cells, COPIES * min(n_cells, 2 * MANY_CELLS)),), np.int64
+        ),
         sums=aligned_zeros((2 * (n_outputs + 1) * n_cells,), np.int64),
-        work=aligned_zeros((3, n_cells), np.float64),
     )

@@ -159,8 +159,8 @@ def _open(growth: Growth, number: int, criterion: Criterion, level_sets: Masks) 
         or extent.depth >= limits.max_depth
     ):
         return
-    span, seed = (as_int(extent.start), as_int(extent.stop)), derive(progress.seed, number)
-    found = search(growth.searcher, rows, span, summary, criterion, seed)
+    start, seed = as_int(extent.start), derive(progress.seed, number)
+    found = search(growth.searcher, rows, start, summary, criterion, seed)
     gain = float_of_bits(found.rank) / summary.scale * unit
     if found.rank == NO_RANK or gain * (1 + 1e-7) < limits.min_gain:
         return

@@ -5,16 +5,18 @@ from typing import NamedTuple
 import numpy as np
 
 from fastboost.jit import inner, matrix_at, shared
+from fastboost.jit.lanes import N_LANES, highest, load, store
 from fastboost.jit.simd import as_int, float_of_bits
 from fastboost.kernels import cells, heap, impurity, node_sums
 from fastboost.kernels.cells import EXACT, Listing, Sorter
 from fastboost.kernels.constraints import exists
 from fastboost.kernels.impurity import Cells, Criterion, in_cell
 from fastboost.kernels.node_sums import Summary, Terms
-from fastboost.kernels.sampling import uniform
+from fastboost.kernels.sampling import derive, uniform
 from fastboost.kernels.splits import NO_RANK, TIE, rank_of
-from fastboost.records import MISSING_BIN, Bytes, Floats, Indices, Ints, Ranked
+from fastboost.records import MISSING_BIN, Bytes, Indices, Ints, Ranked
 
+MANY_CELLS = 4096  # with more, rows seldom share a cell, and copies of the sums do not pay
 BY_LEVELS = -1  # as a cut: `left_cells` says what goes left
 _CHANCE_GAIN = 2 / np.pi  # of a row's impurity: what ordering one more level finds in pure noise
 
@@ -36,7 +38,6 @@ class Searcher(NamedTuple):
     sorter: Sorter
     raw: Ints  # all zero between features
     sums: Ints
-    work: Floats
 
 
 class Found(NamedTuple):
@@ -46,59 +47,100 @@ class Found(NamedTuple):
     missing_left: int
     has_missing: bool
     side: int  # which of each pair describes it
-    n_entries: int
+    n_entries: int  # 0 if they are all alike
+
+
+class Node(NamedTuple):
+    rows: Indices
+    offset: int  # of those, in the list of all
+    summary: Summary
+    criterion: Criterion
+    least: float  # what any split gains
+    copies: int
+    seed: int
 
 
 @inner
 def search(
-    searcher: Searcher,
-    rows: Indices,
-    extent: tuple[int, int],
-    summary: Summary,
-    criterion: Criterion,
-    seed: int,
+    searcher: Searcher, rows: Indices, start: int, summary: Summary, criterion: Criterion, seed: int
 ) -> Found:
     """Of features that tie, the first drawn wins. More are drawn while all have one value."""
-    data, features, constant_in = searcher.data, searcher.features, searcher.constant_in
-    best, side, n_varied = Found(NO_RANK, 0, 0, 0, False, 0, 0), 0, 0
-    node_impurity = summary.impurity * summary.scale
-    perfect = rank_of(node_impurity * (1 - TIE))
-    for place in range(len(rows) if exists(data.entries) else 0):
+    data, features, is_sparse = searcher.data, searcher.features, exists(searcher.data.entries)
+    in_turns = not is_sparse and searcher.most_cells <= MANY_CELLS
+    copies = node_sums.n_copies(len(rows), summary.n_planes) if in_turns else 1
+    whole = summary.impurity * summary.scale
+    node = Node(rows, start, summary, criterion, impurity.LEAST_GAIN * whole, copies, seed)
+    node_sums.arrange(searcher.terms, criterion, len(rows), summary.n_planes, copies)
+    for place in range(len(rows) if is_sparse else 0):
         searcher.place_of_row[rows[place]] = place
+
+    may_pair = len(rows) <= node_sums.PAIRED_ROWS and not searcher.at_random
+    best, side, varies, perfect = (
+        Found(NO_RANK, 0, 0, 0, False, 0, 0),
+        0,
+        False,
+        rank_of(whole * (1 - TIE)),
+    )
     for draw in range(len(features)):
-        if (draw >= searcher.n_drawn and n_varied) or best.rank >= perfect:
+        if (draw >= searcher.n_drawn and varies) or best.rank >= perfect:
             break
         if searcher.shuffles:
-            other = np.uint64(draw + uniform(seed, draw) * (len(features) - draw))
+            other = np.uint64(draw + ((derive(seed, draw) >> 32) * (len(features) - draw) >> 31))
             features[draw], features[other] = features[other], features[draw]
-        feature, listing = features[draw], searcher.listings[side]
-        if constant_in[feature, 0] <= extent[0] and extent[1] <= constant_in[feature, 1]:
-            continue
-        n_entries = cells.list_dense(data.ranks, feature, rows, listing)
-        n_entries += cells.list_sparse(data.entries, feature, rows, searcher.place_of_row, listing)
-        lowest, highest, varies = cells.rank_range(listing.ranks[:n_entries])
-        if not varies:
-            constant_in[feature, 0], constant_in[feature, 1] = extent
-            continue
-        n_varied, by_level = n_varied + 1, data.is_categorical[feature]
-        if searcher.at_random and not by_level:
-            limit = lowest + uniform(seed, len(features) + draw) * (highest - lowest)
-            n_cells = _two_cells(listing, n_entries, limit)
+        feature = features[draw]
+        if may_pair and data.is_plain[feature]:
+            found = _try_pairs(searcher, node, feature, side)
         else:
-            most, ends = EXACT if by_level else searcher.most_cells, (lowest, highest)
-            n_cells = cells.assign_cells(listing, n_entries, len(rows), ends, most, searcher.sorter)
-        sums = _sum_cells(searcher, side, n_entries, (summary.n_planes, n_cells), criterion)
-        least = impurity.LEAST_GAIN * node_impurity
-        if by_level and n_cells > 3:
-            chance = _CHANCE_GAIN * node_impurity / len(rows)
-            rank, cut, missing_left = _best_levels(searcher, sums, criterion, least, chance, side)
-        else:
-            rank, cut, missing_left = impurity.best_cut(sums, criterion, least, searcher.work)
-        if rank > best.rank:
-            has_missing = sums.sums[0, MISSING_BIN] != 0
-            best = Found(rank, feature, cut, missing_left, has_missing, side, n_entries)
-            side = 1 - side
+            found = _try_cells(searcher, node, feature, side)
+        varies |= found.n_entries > 0
+        side ^= found.rank > best.rank
+        best = found if found.rank > best.rank else best
     return best
+
+
+@inner
+def _try_pairs(searcher: Searcher, node: Node, feature: int, side: int) -> Found:
+    """Free of branches, so that the processor works on several features at once."""
+    listing, n_planes, criterion = searcher.listings[side], node.summary.n_planes, node.criterion
+    n_rows = cells.list_dense(searcher.data.ranks, feature, node.rows, listing)
+    sums = matrix_at(searcher.sums, 0, n_planes, node_sums.PAIRED_ROWS + 1)
+    n_needed, varies = impurity.planes_needed(n_planes, criterion), 0
+    node_sums.add_pairs(searcher.terms, listing.ranks, n_rows, n_needed, sums)
+    for start in range(0, n_rows, N_LANES):  # a row's cell is the number of rows up to its own
+        counts = load(sums, start) & ((1 << criterion.count_bits) - 1)
+        store(listing.cells, start, counts)
+        varies = max(varies, n_rows - counts)
+    rank, cut, _ = impurity.best_unordered(Cells(sums, slice(0, n_rows + 1)), criterion, node.least)
+    return Found(rank, feature, cut, 0, False, side, n_rows * (highest(varies) > 0))
+
+
+@inner
+def _try_cells(searcher: Searcher, node: Node, feature: int, side: int) -> Found:
+    data, listing, rows = searcher.data, searcher.listings[side], node.rows
+    constant_in, stop = searcher.constant_in[feature], node.offset + len(rows)
+    nothing = Found(NO_RANK, feature, 0, 0, False, side, 0)
+    if constant_in[0] <= node.offset and stop <= constant_in[1]:
+        return nothing
+    n_entries = cells.list_dense(data.ranks, feature, rows, listing)
+    n_entries += cells.list_sparse(data.entries, feature, rows, searcher.place_of_row, listing)
+    lowest, top, has_missing = cells.rank_range(listing.ranks[:n_entries])
+    if top < lowest + (not has_missing):
+        constant_in[0], constant_in[1] = node.offset, stop
+        return nothing
+
+    by_level = data.is_categorical[feature]
+    if searcher.at_random and not by_level:
+        limit = lowest + uniform(~node.seed, feature) * (top - lowest)
+        n_cells = _two_cells(listing, n_entries, limit)
+    else:
+        most, ends = EXACT if by_level else searcher.most_cells, (lowest, top)
+        n_cells = cells.assign_cells(listing, n_entries, len(rows), ends, most, searcher.sorter)
+    sums = _sum_cells(searcher, node, listing, n_entries, n_cells)
+    if by_level and n_cells > 3:
+        rank, cut, missing_left = _best_levels(searcher, node, sums, side)
+    else:
+        rank, cut, missing_left = impurity.best_cut(sums, node.criterion, node.least)
+    return Found(rank, feature, cut, missing_left, has_missing, side, n_entries)
 
 
 @inner
@@ -110,34 +152,35 @@ def _two_cells(listing: Listing, n_entries: int, limit: float) -> int:
 
 @inner
 def _sum_cells(
-    searcher: Searcher,
-    side: int,
-    n_entries: int,
-    shape: tuple[int, int],
-    criterion: Criterion,
+    searcher: Searcher, node: Node, listing: Listing, n_entries: int, n_cells: int
 ) -> Cells:
-    listing, terms = searcher.listings[side], searcher.terms
-    raw = matrix_at(searcher.raw, 0, shape[0], shape[1])
-    sums = matrix_at(searcher.sums, 0, shape[0], shape[1])
+    n_planes, copies, criterion, terms = (
+        node.summary.n_planes,
+        node.copies,
+        node.criterion,
+        searcher.terms,
+    )
+    width = (n_cells + N_LANES - 1) & -N_LANES
+    raw = matrix_at(searcher.raw, 0, n_planes * copies, width)
+    sums = matrix_at(searcher.sums, 0, n_planes, width)
     if exists(searcher.data.entries):
         node_sums.add_sparse(terms, criterion.of_classes, listing, n_entries, raw)
     else:
-        node_sums.add_dense(terms, criterion.of_classes, listing.cells[:n_entries], raw)
-    node_sums.accumulate(raw, criterion, sums)
-    return Cells(sums, slice(0, shape[1]))
+        node_sums.add_dense(terms, criterion.of_classes, listing.cells[:n_entries], copies, raw)
+    node_sums.accumulate(raw, copies, criterion, sums)
+    return Cells(sums, slice(0, n_cells))
 
 
 @shared
-def _best_levels(
-    searcher: Searcher, sums: Cells, criterion: Criterion, least: float, chance: float, side: int
-) -> tuple[int, int, int]:
+def _best_levels(searcher: Searcher, node: Node, sums: Cells, side: int) -> tuple[int, int, int]:
     """Order the levels by their means, and cut that order (Breiman et al., 1984).
 
     The gain is lowered by what chance would find, or columns with many levels would always win.
     """
+    criterion = node.criterion
     packed, own = sums.sums[0], sums.sums[impurity.telling_plane(sums, criterion)]
     entries, n_levels, left_cells = searcher.sorter.keys[0], 0, searcher.left_cells[side]
-    for cell in range(len(packed)):
+    for cell in range(sums.span.stop):
         weight, left_cells[cell] = in_cell(packed, cell) >> criterion.count_bits, 0
         entries[n_levels] = heap.entry(in_cell(own, cell) / max(weight, 1), cell)
         n_levels += weight > 0
@@ -150,12 +193,13 @@ def _best_levels(
         for plane in range(len(ordered)):
             ordered[plane, k + 1] = ordered[plane, k] + in_cell(sums.sums[plane], cell)
     in_order = Cells(ordered, slice(0, n_levels + 1))
-    rank, cut, _ = impurity.best_cut(in_order, criterion, least, searcher.work)
+    rank, cut, _ = impurity.best_cut(in_order, criterion, node.least)
     if rank == NO_RANK:
         return rank, cut, 0
     for entry in entries[n_levels - cut : n_levels]:
         left_cells[heap.level_of(entry)] = 1
     gain = float_of_bits(rank)
+    chance = _CHANCE_GAIN * node.summary.impurity * node.summary.scale / len(node.rows)
     if n_levels > 2:
         rank = rank_of(max(gain - (n_levels - 2) * chance, gain / n_levels))
     return rank, BY_LEVELS, as_int(left_cells[MISSING_BIN])

@@ -14,7 +14,6 @@ from fastboost.kernels.impurity import Cells
 from fastboost.kernels.level_splits import best_levels
 from fastboost.kernels.splits import LEAST_GAIN, NO_RANK, Objective, Parent
 from fastboost.records import (
-    MAX_BINS,
     MAX_SPLIT_LEVELS,
     MISSING_BIN,
     Array,
@@ -66,8 +65,7 @@ def make_scanners(
 
 
 def _make_purity(impurity: int, n_planes: int) -> Purity:
-    work = aligned_zeros((3, MAX_BINS + 1), np.float64)
-    return Purity(impurity, work, aligned_zeros((n_planes - 1, 3), np.int64))
+    return Purity(impurity, aligned_zeros((n_planes - 1, 3), np.int64))
 
 
 @parallel

@@ -1,0 +1,24 @@
+"""Pictures of fitted models, in the style of scikit-learn's displays. Needs matplotlib."""
+
+from importlib.util import find_spec
+
+if find_spec("matplotlib") is None:
+    raise ImportError("fastboost.plotting needs matplotlib: pip install matplotlib")
+
+from fastboost.plotting.errors import AdaBoostErrorDisplay
+from fastboost.plotting.history import HistoryDisplay
+from fastboost.plotting.importances import ImportanceDisplay
+from fastboost.plotting.margins import MarginDisplay
+from fastboost.plotting.residuals import ResidualDisplay
+from fastboost.plotting.rounds import RoundDisplay
+from fastboost.plotting.tree import TreeDisplay
+
+__all__ = [
+    "AdaBoostErrorDisplay",
+    "HistoryDisplay",
+    "ImportanceDisplay",
+    "MarginDisplay",
+    "ResidualDisplay",
+    "RoundDisplay",
+    "TreeDisplay",
+]

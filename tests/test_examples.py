@@ -3,7 +3,9 @@ import runpy
 import sys
 from pathlib import Path
 
-from sklearn.datasets import load_wine
+import matplotlib.pyplot as plt
+import pytest
+from sklearn.datasets import load_breast_cancer, load_wine
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 
@@ -25,3 +27,34 @@ def test_your_table(capsys, monkeypatch, tmp_path):
     errors = errors_printed_by("your_table.py", capsys)
     assert len(errors) == 2
     assert max(errors) < 0.15
+
+
+def errors_drawn_by(name, capsys, monkeypatch, folder, *arguments):
+    monkeypatch.chdir(folder)
+    monkeypatch.setattr(sys, "argv", [f"{name}.py", *arguments])
+    errors = errors_printed_by(f"{name}.py", capsys)
+    assert plt.imread(f"{name}.png").std() > 0.05
+    return errors
+
+
+def test_moons(capsys, monkeypatch, tmp_path):
+    errors = errors_drawn_by("moons", capsys, monkeypatch, tmp_path)
+    assert len(errors) == len(plt.gcf().axes) == 8
+    assert errors[-1] < 0.06 < 0.15 < errors[0]
+
+
+def test_stump_to_boosting(capsys, monkeypatch, tmp_path):
+    stump, *boosted = errors_drawn_by("stump_to_boosting", capsys, monkeypatch, tmp_path)
+    assert len(boosted) == 2
+    assert max(boosted) < 0.08 < 0.3 < stump
+
+
+@pytest.mark.parametrize("marked", [False, True])
+def test_five_curves(capsys, monkeypatch, tmp_path, marked):
+    table = load_breast_cancer(as_frame=True).frame.rename(columns={"target": "benign"})
+    if marked:
+        table["is_test"] = table.index % 3 == 0
+    table.to_parquet(tmp_path / "a.parquet")
+    errors = errors_drawn_by("five_curves", capsys, monkeypatch, tmp_path, "a.parquet", "benign")
+    assert [len(line.get_ydata()) for line in plt.gca().lines] == [500] * 5
+    assert errors[-1] < min(errors[0], 0.05)

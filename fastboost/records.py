@@ -122,6 +122,7 @@ class TreeLimits(NamedTuple):
     l1: float | None = None
     min_gain: float = 0.0
     depthwise: bool = False
+    random_cuts: bool = False  # whether a numeric feature offers one, in place of its best
 
 
 class Constraints(NamedTuple):
@@ -259,3 +260,28 @@ class Ranked(NamedTuple):
     is_plain: Bools  # [feature]: numeric, dense, and never missing
     rare_rank: Ints  # [feature], if it is categorical
     is_categorical: Bools  # [feature]
+
+
+SUM, PRODUCT, RATIO, MEAN, COUNT = range(5)  # how a column is derived from one or two others
+
+RECIPE = np.dtype(
+    [
+        ("kind", np.int64),
+        ("features", np.int64, 2),  # a level's statistic names its feature twice
+        ("centres", np.float64, 2),  # with the next, each number is first made (x - centre) * scale
+        ("scales", np.float64, 2),
+        ("first_key", np.int64),  # with the next two, a statistic's table; an absent key gives 0
+        ("n_keys", np.int64),
+        ("first_value", np.int64),
+        ("output", np.int64),  # whose negative gradient a mean is of
+    ]
+)
+LEVEL_BITS = 31  # a key is (first level + 1) << LEVEL_BITS | (second level + 1); missing is 0
+
+
+class Recipes(NamedTuple):
+    """Derived columns, which follow a table's own."""
+
+    columns: Array  # [column] of RECIPE
+    keys: Ints  # ascending within each table
+    values: Floats

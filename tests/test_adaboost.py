@@ -71,7 +71,9 @@ def test_xor_is_no_better_than_chance(criterion):
 
 
 def test_a_stuck_fit_ends_with_a_warning():
-    with pytest.warns(ConvergenceWarning, match="after 1 rounds: no stump is better than chance"):
+    with pytest.warns(
+        ConvergenceWarning, match="after 1 rounds: the learner is no better than chance"
+    ):
         AdaBoostClassifier().fit(np.zeros((9, 1)), np.arange(9) < 3)
 
 

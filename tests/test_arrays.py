@@ -77,7 +77,8 @@ def test_a_list_may_mix_numbers_text_and_gaps(kind):
     ]
     model = kind.fit(rows, y)
     assert_array_equal(model.is_categorical_, [False, True])
-    assert np.diff(kind.scores(model, [[0.0, "down"], [0.0, "up"]])) > 0
+    down, up = (kind.scores(model, [[x, side] for x, _ in rows]) for side in ("down", "up"))
+    assert down.mean() < up.mean() - 0.3
 
 
 @pytest.mark.parametrize(
@@ -153,9 +154,10 @@ def test_a_wide_sparse_table_gives_the_dense_model(kind):
 def test_memory_follows_the_stored_entries(kind):
     X, y = mostly_zeros(4000)
     huge = sparse.hstack([sparse.csr_array((4000, 2**20)), sparse.csr_array(X)], "csr")
-    expected = kind.fit_scores(sparse.csr_array(X), y)
+    settings = kind.accepted(max_features=1.0, resample=False)
+    expected = kind.fit_scores(sparse.csr_array(X), y, **settings)
     tracemalloc.start()
-    scores = kind.fit_scores(huge, y)
+    scores = kind.fit_scores(huge, y, **settings)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 100e6  # dense, even a byte a cell would be 4 GB

@@ -9,8 +9,8 @@ from tables import awkward, classes, plain
 
 import fastboost
 from fastboost import GradientBoostingClassifier, GradientBoostingRegressor
+from fastboost.estimators.validation import at_random
 from fastboost.training import crews
-from fastboost.training.stopping import at_random
 
 
 @pytest.mark.parametrize("sizes", [[2000, 200, 5, 5, 2], [5000, 3]], ids=str)

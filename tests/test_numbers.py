@@ -137,7 +137,7 @@ def test_rows_of_weight_zero_are_not_there(kind):
     X, y = plain()
     at = np.arange(0, 500, 10)
     padded = np.insert(X, at, 5e4, axis=0), np.insert(y, at, 1e9), np.insert(np.ones(500), at, 0)
-    sampling = {} if isinstance(kind.make(), AdaBoostClassifier) else {"subsample": 0.8}
+    sampling = kind.accepted(subsample=0.8)
     expected = kind.fit_scores(X, y, **sampling)
     assert_allclose(kind.scores(kind.fit(*padded, **sampling), X), expected, atol=1e-9)
 
@@ -156,7 +156,8 @@ def test_a_weight_is_a_repeat_count(kind, seed):
     X, y = plain(seed=seed)
     counts = np.random.default_rng(seed).integers(1, 4, 500)
     trees = {"max_depth": 3, "max_bins": 16, "min_samples_leaf": 1, "l2_regularization": seed % 2}
-    trees = {} if isinstance(kind.make(), AdaBoostClassifier) else trees
+    if "l2_regularization" not in kind.accepted(**trees):  # a resample only follows it on average
+        X, trees = X.round(1), kind.accepted(resample=False, bootstrap=False, max_bins=None)
     repeated = kind.fit(X.repeat(counts, axis=0), y.repeat(counts), **trees)
     assert_allclose(kind.fit_scores(X, y, counts, **trees), kind.scores(repeated, X), atol=1e-6)
 

@@ -20,15 +20,26 @@ from tables import plain
 
 from fastboost import (
     AdaBoostClassifier,
+    AdaBoostRegressor,
+    DecisionTreeClassifier,
+    DecisionTreeRegressor,
     GradientBoostingClassifier,
     GradientBoostingRanker,
     GradientBoostingRegressor,
+    RandomForestClassifier,
+    RandomForestRegressor,
 )
 
 
 @parametrize_with_checks(
     [
         AdaBoostClassifier(),
+        AdaBoostClassifier(max_depth=2),
+        AdaBoostRegressor(resample=False),
+        DecisionTreeClassifier(),
+        DecisionTreeRegressor(),
+        RandomForestClassifier(10, bootstrap=False),
+        RandomForestRegressor(10, bootstrap=False),
         GradientBoostingClassifier(),
         GradientBoostingRanker(),
         GradientBoostingRegressor(),
@@ -61,6 +72,9 @@ def test_a_grid_search_over_a_pipeline(kind, n_jobs):
 def test_the_last_stage_is_the_model(kind):
     X, y = plain()
     model = kind.fit(X, y)
+    if kind.accepted(bootstrap=True):
+        assert not hasattr(model, "staged_predict")
+        return
     for method in ["predict", "predict_proba", "decision_function"][
         : 3 if is_classifier(model) else 1
     ]:
@@ -82,15 +96,26 @@ BAD_PARAMETERS = {
     "n_jobs": [0, 1.5],
     "random_state": [-1, "seed"],
     "verbose": [-1],
-    "criterion": ["entropy", None],
+    "criterion": ["absolute_error", None],
+    "estimator": ["tree", StandardScaler(), AdaBoostClassifier],
+    "resample": [1],
+    "line_search": [1],
+    "bootstrap": [1],
+    "max_samples": [0, 1.5],
+    "oob_score": ["yes"],
+    "oob_importance": [1],
+    "min_samples_split": [1, 1.5],
+    "min_weight_fraction_leaf": [0.6],
+    "min_impurity_decrease": [-1],
+    "ccp_alpha": [-1],
     "loss": ["hinge"],
-    "max_leaf_nodes": [1, 2**16 + 1],
+    "max_leaf_nodes": [1, 2.5],
     "max_depth": [0, -1],
-    "min_samples_leaf": [0, 0.1],
+    "min_samples_leaf": [0, 1.5],
     "l2_regularization": [-1, np.nan],
-    "max_features": [0.0, 1, 1.5, "sqrt"],
+    "max_features": [0.0, 1.5, "half"],
     "subsample": [0, 1.1],
-    "max_bins": [1, 256],
+    "max_bins": [1, 2**30],
     "init": ["mean"],
     "early_stopping": ["yes", 10],
     "validation_fraction": [0, 1.0],
@@ -121,6 +146,20 @@ def test_every_bad_parameter_is_named(kind):
                 kind.fit(*plain(), **{name: value})
 
 
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("max_leaf_nodes", 2**16 + 1),
+        ("min_samples_leaf", 0.1),
+        ("max_features", 1),
+        ("max_bins", 256),
+    ],
+)
+def test_what_only_a_forest_takes_is_refused(gradient, name, value):
+    with pytest.raises(ValueError, match=f"^{name} must be"):
+        gradient.fit(*plain(), **{name: value})
+
+
 def test_too_many_classes_are_refused(classifier):
     with pytest.raises(ValueError, match="65,536 classes; the limit is 65,535"):
         classifier().fit(np.zeros((2**16, 1)), np.arange(2**16))
@@ -130,4 +169,4 @@ def test_verbose_shows_a_bar_and_the_default_nothing(kind, capsys):
     kind.fit(*plain())
     assert capsys.readouterr() == ("", "")
     kind.fit(*plain(), verbose=1, n_estimators=20)
-    assert re.search(r"20/20 \[.*<.*(loss|epsilon)=\d", capsys.readouterr().err)
+    assert re.search(r"20/20 \[.*<.*(loss=\d|epsilon=\d|/s\]\n$)", capsys.readouterr().err)

@@ -3,9 +3,12 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.tree import DecisionTreeRegressor
 
 import fastboost
 from fastboost import reference
+from fastboost.reference.sampling import sample_rows
 
 both = pytest.mark.parametrize("library", [fastboost, reference], ids=["fast", "reference"])
 
@@ -69,3 +72,51 @@ def test_gradient_boosting_on_four_points(library, rounds, scores, error):
 
     assert_allclose(predictions, scores, rtol=1e-12)
     assert np.mean((predictions - y) ** 2) == pytest.approx(error)
+
+
+@pytest.mark.parametrize(
+    "learner", [None, DecisionTreeRegressor(max_depth=1)], ids=["own", "foreign"]
+)
+def test_the_line_search_sees_the_row_that_the_tree_did_not(learner):
+    y, tree = (
+        np.array([1, 3, 2, 6]),
+        {} if learner is not None else {"max_depth": 1, "min_samples_leaf": 1},
+    )
+    settings = {"n_estimators": 1, "init": "zero", "learning_rate": 1, "line_search": True, **tree}
+
+    def rows_of(random_state):
+        return sample_rows(4, 0.75, int(np.random.RandomState(random_state).randint(2**31 - 1)), 0)
+
+    seed = next(seed for seed in range(100) if rows_of(seed) == [0, 2, 3])
+    model = fastboost.GradientBoostingRegressor(
+        **settings, estimator=learner, subsample=0.75, random_state=seed
+    )
+    predictions = model.fit(points(4), y).predict(points(4))
+
+    assert_allclose(model.history_["step"], [20 / 19])
+    assert_allclose(predictions, 20 / 19 * np.array([1.5, 1.5, 1.5, 6]))
+    assert np.mean((predictions - y) ** 2) == pytest.approx(25 / 38)
+
+
+class Recited(ClassifierMixin, BaseEstimator):
+    """It takes no weights, and gives fixed answers for the points 1 to 5."""
+
+    def __init__(self, answers):
+        self.answers = answers
+
+    def fit(self, X, y):
+        return self
+
+    def predict(self, X):
+        return np.take(self.answers, X[:, 0].astype(int) - 1)
+
+
+@pytest.mark.parametrize(
+    ("answers", "alpha"), [([1] * 5, 0.549), ([1, 1, -1, -1, -1], 0), ([-1] * 5, -0.549)]
+)
+def test_the_three_signs_of_the_vote(answers, alpha):
+    model = fastboost.AdaBoostClassifier(Recited(answers), n_estimators=2)
+    model.fit(points(5), [1, 1, -1, -1, 1], [0.1, 0.1, 0.1, 0.1, 0.4])
+
+    assert_allclose(model.history_["alpha"], [alpha, 0], atol=5e-4)
+    assert_allclose(model.decision_function(points(5)), alpha * np.array(answers), atol=5e-4)

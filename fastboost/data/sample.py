@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastboost.data.bins import WIDE_FEATURES
-from fastboost.data.table import SparseTable, Table, as_sparse
+from fastboost.data.table import SparseTable, Table
 from fastboost.records import Array, Floats, Ints
 
 
@@ -33,18 +33,19 @@ class Sample(NamedTuple):
         return len(self.targets) if self.weights is None else float(self.weights.sum())
 
 
-def without_idle_features(samples: list[Sample], min_rows: int) -> tuple[list[Sample], Ints]:
-    """Drop the features of a wide sparse table that have too few entries to split on.
+def without_idle_features(
+    samples: list[Sample], min_rows: int, allowed: Ints | None = None
+) -> tuple[list[Sample], Ints]:
+    """Keep the `allowed` features, or all, and return them too.
 
-    Hashed text has a million columns, most of them empty. Return the features that stay, too.
+    A wide sparse table also loses those with too few entries to split on: hashed text has a
+    million columns, most of them empty.
     """
     train = samples[0].table
-    if not isinstance(train, SparseTable) or train.n_features <= WIDE_FEATURES:
-        return samples, np.arange(train.n_features)
-    is_useful = np.bincount(train.matrix.indices, minlength=train.n_features) >= min_rows
-    is_useful[0] |= not is_useful.any()
-    kept = np.flatnonzero(is_useful)
-    if is_useful.all():
+    kept = np.arange(train.n_features) if allowed is None else allowed
+    if isinstance(train, SparseTable) and len(kept) > WIDE_FEATURES:
+        is_useful = np.bincount(train.matrix.indices, minlength=train.n_features)[kept] >= min_rows
+        kept = kept[is_useful] if is_useful.any() else kept[:1]
+    if len(kept) == train.n_features:
         return samples, kept
-    narrowed = [SparseTable(as_sparse(sample.table).matrix[:, kept]) for sample in samples]
-    return [s._replace(table=t) for s, t in zip(samples, narrowed, strict=True)], kept
+    return [sample._replace(table=sample.table.select(kept)) for sample in samples], kept

@@ -59,6 +59,25 @@ class DenseTable:
         source = self.source._replace(rows=absolute)
         return replace(self, source=source, n_rows=len(rows), given=rows_of(self.given, rows))
 
+    def with_columns(self, columns: Array) -> Self:
+        """Followed by these numeric ones, given as [column, row]."""
+        if len(rows := self.source.rows):
+            columns, given = np.empty((len(columns), rows.max() + 1), columns.dtype), columns
+            columns[:, rows] = given
+        extra = self.of_matrix(columns.T)
+        layouts = map(np.append, self.source[:3], extra.source[:3])
+        return replace(
+            self,
+            arrays=self.arrays + extra.arrays,
+            source=Source._make([*layouts, *self.source[3:]]),
+            is_categorical=np.append(self.is_categorical, extra.is_categorical),
+        )
+
+    def select(self, features: Ints) -> Self:
+        layouts = (layout[features] for layout in self.source[:3])
+        source = Source._make([*layouts, *self.source[3:]])
+        return replace(self, source=source, is_categorical=self.is_categorical[features])
+
     def columns(self, first: int, end: int) -> Columns:
         """A copy of these features. Its `rows` is empty: each feature has all, in order."""
         values = np.empty((end - first, self.n_rows))
@@ -106,6 +125,13 @@ class SparseTable:
 
     def take(self, rows: Ints) -> Self:
         return replace(self, matrix=self.matrix[rows], given=rows_of(self.given, rows))
+
+    def with_columns(self, columns: Array) -> Self:
+        extra = sparse.csr_array(columns.T.astype(np.float64))
+        return replace(self, matrix=sparse.hstack([self.matrix, extra], "csr"))
+
+    def select(self, features: Ints) -> Self:
+        return replace(self, matrix=self.matrix[:, features])
 
     def columns(self, first: int, end: int) -> Columns:
         bounds = self.by_column.indptr[first : end + 1].astype(np.int64)

@@ -167,4 +167,5 @@ class AdaBoost(ForestEstimator):
         else:
             repeats, seed = settings.resamples, settings.seed
             learners = ForeignLearners(self.estimator, samples, classes, repeats, seed)
-        return Resampled(learners, settings.seed) if settings.resamples else learners
+        n_rows = samples[0].table.n_rows
+        return Resampled(learners, n_rows, settings.seed) if settings.resamples else learners

@@ -1,6 +1,6 @@
 """AdaBoost for classes."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import softmax
 from sklearn.metrics import accuracy_score
 
+from fastboost.data.inputs import Input
 from fastboost.data.sample import Sample
 from fastboost.data.targets import encode_classes, read_classes, read_weights
 from fastboost.estimators import parameters as p
@@ -59,30 +60,38 @@ class AdaBoostClassifier(BoostedClassifier, AdaBoost):
 
     def margins(self, X: Any, y: Any) -> Floats:
         """The true class's share of the votes, less the largest other: from -1 to 1."""
-        scores = _by_class(self._scores(X), self.n_classes_)
-        is_true = self._labels_of(y, len(scores))[:, None] == np.arange(self.n_classes_)
-        leads = scores[is_true] - np.where(is_true, -np.inf, scores).max(axis=1)
-        return (leads / (np.abs(self.estimator_weights_).sum() or 1)).clip(-1, 1)
+        scores = self._scores(X)
+        return self._margins(scores, self._labels_of(y, len(scores)), self.estimator_weights_)
+
+    def staged_margins(self, X: Any, y: Any) -> Iterator[Floats]:
+        """`margins` after each round."""
+        labels, votes = self._labels_of(y, Input(X).n_rows), self.estimator_weights_
+        stages = enumerate(self._staged_scores(X), 1)
+        return (self._margins(scores, labels, votes[:end]) for end, scores in stages)
 
     def row_weights(self, X: Any, y: Any, sample_weight: Any = None) -> Floats:
         """Each row's share of the weight after the last round. Mislabelled rows are heavy."""
-        return next(self._weights_after(iter([self._scores(X)]), y, sample_weight))
+        return self._reweigher(X, y, sample_weight)(self._scores(X))
 
     def staged_row_weights(self, X: Any, y: Any, sample_weight: Any = None) -> Iterator[Floats]:
         """`row_weights` after each round."""
-        return self._weights_after(self._staged_scores(X), y, sample_weight)
+        return map(self._reweigher(X, y, sample_weight), self._staged_scores(X))
 
-    def _weights_after(self, stages: Iterator[Floats], y: Any, weights: Any) -> Iterator[Floats]:
-        labels = None
-        for scores in stages:
-            if labels is None:
-                labels = self._labels_of(y, len(scores))
-                weights = read_weights(weights, len(scores), "sample_weight")
-            # Each mistake has multiplied the row's weight by the exponential of a vote.
-            own = _by_class(scores, self.n_classes_)[np.arange(len(labels)), labels]
-            with np.errstate(divide="ignore"):
-                logs = 0 if weights is None else np.log(weights)
-            yield softmax(logs - own)
+    def _reweigher(self, X: Any, y: Any, sample_weight: Any) -> Callable[[Floats], Floats]:
+        labels = self._labels_of(y, Input(X).n_rows)
+        weights = read_weights(sample_weight, len(labels), "sample_weight")
+        with np.errstate(divide="ignore"):
+            logs = 0 if weights is None else np.log(weights)
+        # Each mistake has multiplied the row's weight by the exponential of a vote.
+        return lambda scores: softmax(logs - self._by_class(scores)[np.arange(len(labels)), labels])
+
+    def _margins(self, scores: Floats, labels: Array, votes: Floats) -> Floats:
+        scores, is_true = self._by_class(scores), labels[:, None] == np.arange(self.n_classes_)
+        leads = scores[is_true] - np.where(is_true, -np.inf, scores).max(axis=1)
+        return (leads / (np.abs(votes).sum() or 1)).clip(-1, 1)
+
+    def _by_class(self, scores: Floats) -> Floats:
+        return np.hstack([-scores, scores]) if self.n_classes_ == 2 else scores
 
     def _labels_of(self, y: Any, n_rows: int) -> Array:
         return encode_classes(y, n_rows, self.classes_, "y")
@@ -107,7 +116,3 @@ class AdaBoostClassifier(BoostedClassifier, AdaBoost):
             voters = Reweighted(self._learners(samples, classes, settings), samples[0])
         forest, history = boost(voters, samples, len(classes), settings, progress)
         return forest, "half_logit" if len(classes) == 2 else "softmax", history
-
-
-def _by_class(scores: Floats, n_classes: int) -> Floats:
-    return np.hstack([-scores, scores]) if n_classes == 2 else scores

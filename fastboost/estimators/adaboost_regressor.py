@@ -15,10 +15,11 @@ from fastboost.estimators import parameters as p
 from fastboost.estimators.adaboost import PARAMETERS, AdaBoost
 from fastboost.estimators.learner import REGRESSOR
 from fastboost.jit import spans
+from fastboost.kernels.weak_fits import ROW_LOSSES
 from fastboost.model.forest import Forest, weighted_medians
 from fastboost.records import Array, Floats
 from fastboost.training.adaboost import History, Settings
-from fastboost.training.adaboost_r2 import ROW_LOSSES, boost
+from fastboost.training.adaboost_r2 import boost
 from fastboost.training.progress import Progress
 
 _ANSWERS_AT_ONCE = 2**22

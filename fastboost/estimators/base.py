@@ -9,6 +9,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_random_state
 
+from fastboost.data.derived import credited, extended
 from fastboost.data.inputs import Input
 from fastboost.data.table import Table
 from fastboost.data.targets import read_offsets
@@ -65,7 +66,7 @@ class ForestEstimator(BaseEstimator):
     @property
     def feature_importances_(self) -> Floats:
         """Each feature's share of the gain of all splits; for AdaBoost, of the votes."""
-        return self._fitted.forest.importances()
+        return credited(self._fitted.forest.importances(), self._fitted.recipes)
 
     @property
     def history_(self) -> dict[str, Floats]:
@@ -149,7 +150,8 @@ class ForestEstimator(BaseEstimator):
         return isinstance(self._fitted.forest, Committee)
 
     def _table(self, X: Any) -> Table:
-        return self._fitted.schema.encode(Input(X), type(self).__name__, self._is_foreign)
+        table = self._fitted.schema.encode(Input(X), type(self).__name__, self._is_foreign)
+        return extended(table, self._fitted.recipes, self._n_threads)
 
     def _scores(self, X: Any, offset: Any = None) -> Floats:
         if self._known is not None and X is self._known[0] and offset is None:

@@ -32,7 +32,10 @@ class Checkpoint:
         if os.path.exists(path):
             state = read_state(path)
             for name, value in to_json(estimator.get_params(deep=False)).items():
-                if name not in _INCIDENTAL and state.get("parameters", {}).get(name, ...) != value:
+                if (
+                    name not in _INCIDENTAL
+                    and state.get("parameters", {}).get(name, value) != value
+                ):
                     raise self._mismatch(f"with another {name}")
             self.fitted, self._digest = from_state(state), state.get("data")
 

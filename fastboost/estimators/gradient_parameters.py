@@ -16,6 +16,7 @@ _MIN_LEVEL_ROWS = 10
 _LEAST_ROW_HESSIAN = 5e-5  # leaves of rows surer than this only make the model overconfident
 
 TREE_PARAMETERS = (
+    *("splitter", "derived_columns"),
     *("max_leaf_nodes", "max_depth", "min_samples_leaf", "l2_regularization", "l1_regularization"),
     *(
         "min_split_gain",
@@ -104,18 +105,21 @@ PARAMETERS = """
 @dataclass(kw_only=True, eq=False, repr=False)
 class GradientParameters(ForestEstimator):
     loss: Any
-    n_estimators: int = 100
-    learning_rate: float = 0.1
-    max_leaf_nodes: int | None = 31
+    effort: int = 2
+    n_estimators: Any = "auto"
+    learning_rate: Any = "auto"
+    max_leaf_nodes: Any = "auto"
     max_depth: int | None = None
-    min_samples_leaf: int = 20
-    l2_regularization: float = 0.0
+    min_samples_leaf: Any = "auto"
+    l2_regularization: Any = "auto"
     l1_regularization: float = 0.0
     min_split_gain: float = 0.0
     grow_policy: str = "best_first"
     monotonic_cst: Any = None
     interaction_cst: Any = None
-    max_features: float = 1.0
+    max_features: Any = "auto"
+    splitter: str = "auto"
+    derived_columns: bool | str = "auto"
     subsample: float = 1.0
     max_bins: int = 255
     categorical_features: Any = "from_dtype"
@@ -123,10 +127,10 @@ class GradientParameters(ForestEstimator):
     line_search: bool = False
     estimator: Any = None
     early_stopping: bool | str = "auto"
-    validation_fraction: float | None = 0.1
+    validation_fraction: Any = "auto"
     validation_split: str = "random"
     scoring: Any = "loss"
-    n_iter_no_change: int = 10
+    n_iter_no_change: Any = "auto"
     tol: float | str = "auto"
     warm_start: bool = False
     max_time: float | None = None
@@ -137,10 +141,15 @@ class GradientParameters(ForestEstimator):
 
     _history_names = frozenset({"train_loss"})
     _rules: ClassVar[dict[str, p.Rule]] = {
-        "max_leaf_nodes": p.integer(2, MAX_LEAVES) | p.NONE,
+        "effort": p.integer(1, 3),
+        "n_estimators": p.integer(1) | p.AUTO,
+        "learning_rate": p.RATE | p.AUTO,
+        "splitter": p.one_of("auto", "best", "random"),
+        "derived_columns": p.BOOLEAN | p.AUTO,
+        "max_leaf_nodes": p.integer(2, MAX_LEAVES) | p.NONE | p.AUTO,
         "max_depth": p.integer(1) | p.NONE,
-        "min_samples_leaf": p.integer(1),
-        "l2_regularization": p.NON_NEGATIVE,
+        "min_samples_leaf": p.integer(1) | p.AUTO,
+        "l2_regularization": p.NON_NEGATIVE | p.AUTO,
         "l1_regularization": p.NON_NEGATIVE,
         "min_split_gain": p.NON_NEGATIVE,
         "grow_policy": p.one_of("best_first", "depthwise"),
@@ -149,19 +158,19 @@ class GradientParameters(ForestEstimator):
         "warm_start": p.BOOLEAN,
         "max_time": p.POSITIVE | p.NONE,
         "checkpoint_interval": p.NON_NEGATIVE,
-        "max_features": p.FLOAT_SHARE,
+        "max_features": p.FLOAT_SHARE | p.AUTO,
         "subsample": p.SHARE,
         "max_bins": p.integer(2, MAX_BINS),
         "line_search": p.BOOLEAN,
         "estimator": REGRESSOR | p.NONE,
         "init": p.one_of(None, "zero"),
-        "early_stopping": p.BOOLEAN | p.one_of("auto"),
-        "validation_fraction": p.PART | p.integer(1) | p.NONE,
-        "n_iter_no_change": p.integer(1),
-        "tol": p.NON_NEGATIVE | p.one_of("auto"),
+        "early_stopping": p.BOOLEAN | p.AUTO,
+        "validation_fraction": p.PART | p.integer(1) | p.NONE | p.AUTO,
+        "n_iter_no_change": p.integer(1) | p.AUTO,
+        "tol": p.NON_NEGATIVE | p.AUTO,
     }
 
-    def _limits(self, train: Sample, weight_unit: float, loss: Loss) -> TreeLimits:
+    def _limits(self, train: Sample, weight_unit: float, loss: Loss, member: int = 0) -> TreeLimits:
         n_rows = train.table.n_rows
         row_hessian = train.total_weight / n_rows * loss.hessian_unit(train)
         min_rows = int(min(self.min_samples_leaf, n_rows))
@@ -182,4 +191,5 @@ class GradientParameters(ForestEstimator):
             l1=float(self.l1_regularization) / weight_unit or None,
             min_gain=float(self.min_split_gain) / weight_unit,
             depthwise=self.grow_policy == "depthwise",
+            random_cuts=self.splitter == "random" or (self.splitter == "mixed" and member % 2 == 1),
         )

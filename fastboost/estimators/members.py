@@ -3,6 +3,7 @@
 from typing import Any
 
 from fastboost.data.inputs import Input
+from fastboost.data.table import Table
 from fastboost.model.fitted import Fitted
 from fastboost.records import Array, Floats
 
@@ -13,10 +14,10 @@ class WeakTree:
     def __init__(self, fitted: Fitted, number: int) -> None:
         self._schema, self._forest = fitted.schema, fitted.forest.tree(number)
         values = self._forest.trees.values
-        self._answers = values[:, 0]
+        self.answers = values[:, 0]
         if fitted.classes is not None:
             votes = -values if fitted.history["alpha"][number] < 0 else values
-            self._answers = fitted.classes[
+            self.answers = fitted.classes[
                 (votes[:, 0] > 0).astype(int) if len(fitted.classes) == 2 else votes.argmax(axis=1)
             ]
 
@@ -25,11 +26,13 @@ class WeakTree:
         return self._forest.importances()
 
     def predict(self, X: Any) -> Array:
-        table = self._schema.encode(Input(X), type(self).__name__)
-        return self._answers[self._forest.leaves(table, n_threads=1)[:, 0]]
+        return self.answer(self._schema.encode(Input(X), type(self).__name__))
+
+    def answer(self, table: Table) -> Array:
+        return self.answers[self._forest.leaves(table, n_threads=1)[:, 0]]
 
     def __repr__(self) -> str:
-        return f"WeakTree(n_leaves={(len(self._answers) + 1) // 2})"
+        return f"WeakTree(n_leaves={(len(self.answers) + 1) // 2})"
 
 
 class Stump(WeakTree):
@@ -45,7 +48,7 @@ class Stump(WeakTree):
         self.feature = int(root["feature"]) if root["left"] else None
         self.threshold = float(root["threshold"]) if root["left"] and not root["n_words"] else None
         self.missing_left = bool(root["missing_left"])
-        self.votes = tuple(self._answers[[root["left"], -1]].tolist())
+        self.votes = tuple(self.answers[[root["left"], -1]].tolist())
         self.levels = None
         if root["n_words"]:
             known = self._schema.columns[root["feature"]].levels or ()

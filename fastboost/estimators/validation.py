@@ -7,20 +7,20 @@ from fastboost.records import Array, Bools, Ints
 
 
 def split_off(
-    sample: Sample, part: float, by_class: bool, seed: int, latest: bool = False
+    sample: Sample, part: float, by_class: bool, seed: int, latest: bool = False, fold: int = 0
 ) -> list[Sample]:
-    """The rows that stay, and this share or number of them."""
+    """The rows that stay, and this share or number of them. Each fold takes the next ones."""
     n_rows = sample.table.n_rows
     size = int(part if part >= 1 else np.ceil(part * n_rows))
     if sample.groups is not None:
-        held_out = _by_group(sample.groups, size, seed, latest)
+        held_out = _by_group(sample.groups, size, seed, latest, fold)
         if by_class and not latest:
             held_out = _sparing_each_class(held_out, sample.groups, sample.targets)
     elif latest:
         held_out = np.arange(n_rows) >= n_rows - size
     else:
-        held_out = _at_random(
-            sample.targets if by_class else np.zeros(n_rows, np.uint8), size, seed
+        held_out = at_random(
+            sample.targets if by_class else np.zeros(n_rows, np.uint8), size, seed, fold
         )
     if size >= n_rows or not held_out.any():
         raise ValueError(
@@ -30,7 +30,7 @@ def split_off(
     return [sample.take(np.flatnonzero(rows)) for rows in (~held_out, held_out)]
 
 
-def _at_random(strata: Array, size: int, seed: int) -> Bools:
+def at_random(strata: Array, size: int, seed: int, fold: int = 0) -> Bools:
     """Hold out about `size` rows, each stratum in proportion."""
     counts = np.bincount(strata)
     quotas = np.diff(np.round(np.cumsum(counts) * size / len(strata)), prepend=0)
@@ -38,16 +38,16 @@ def _at_random(strata: Array, size: int, seed: int) -> Bools:
     shuffled = np.random.RandomState(seed).permutation(len(strata))
     by_stratum = shuffled[np.argsort(strata[shuffled], kind="stable")]
     held_out = np.empty(len(strata), np.bool_)
-    held_out[by_stratum] = np.arange(len(strata)) < np.repeat(
-        counts.cumsum() - counts + quotas, counts
-    )
+    starts, sizes, held = (np.repeat(n, counts) for n in (counts.cumsum() - counts, counts, quotas))
+    held_out[by_stratum] = (np.arange(len(strata)) - starts - fold * held) % sizes < held
     return held_out
 
 
-def _by_group(groups: Ints, size: int, seed: int, latest: bool) -> Bools:
+def _by_group(groups: Ints, size: int, seed: int, latest: bool, fold: int) -> Bools:
     """Hold out whole groups, at random or those that end last, until they have `size` rows."""
     _, from_end, codes, counts = np.unique(groups[::-1], True, True, True)
     order = np.argsort(from_end) if latest else np.random.RandomState(seed).permutation(len(counts))
+    order = np.roll(order, -(fold * size * len(order) // len(groups)))
     n_held = min(np.searchsorted(counts[order].cumsum(), size) + 1, len(counts) - 1)
     return np.isin(codes[::-1], order[:n_held])
 

@@ -13,7 +13,7 @@ from sklearn.utils.metadata_routing import get_routing_for_object
 from fastboost.estimators.checkpoint import Checkpoint
 from fastboost.estimators.reading import Given
 from fastboost.model.fitted import Fitted
-from fastboost.training.gradient import Booster, Watcher
+from fastboost.training.gradient import Figures, Watcher
 from fastboost.training.progress import Progress
 
 if find_spec("sklearn.callback"):
@@ -52,15 +52,14 @@ class _Watcher:
             self._round = self.context.subcontext(task_name="round")
             self._round.call_on_fit_task_begin(**self.arguments("begin"))
 
-    def after_round(self, booster: Booster) -> bool:
-        figures = {name: values[-1] for name, values in booster.curves.items()}
+    def after_round(self, round_: int, figures: Figures) -> bool:
         self.progress(**figures)
         now, max_time = time.monotonic(), self.estimator.max_time
         if now - self.saved >= self.estimator.checkpoint_interval:
             self.write_checkpoint()
         stop = max_time is not None and now - self.hooks.started >= max_time
         if self.hooks.callback is not None:
-            stop |= bool(self.hooks.callback(booster.n_rounds, figures))
+            stop |= bool(self.hooks.callback(round_, figures))
         if self.context is not None:
             stop |= self._round.call_on_fit_task_end(**self.arguments("end"))
         return not stop
@@ -101,6 +100,7 @@ class _Watcher:
 @contextmanager
 def watching(
     estimator: Any,
+    n_rounds: int,
     n_done: int,
     snapshot: Callable[[], Fitted],
     given: Given,
@@ -109,8 +109,8 @@ def watching(
 ) -> Iterator[Watcher]:
     context = None
     if getattr(estimator, "_skl_callbacks", None) or hasattr(estimator, "_parent_callback_ctx"):
-        context = estimator._init_callback_context(max_subtasks=estimator.n_estimators - n_done)
-    with Progress(estimator.verbose, estimator.n_estimators, n_done) as progress:
+        context = estimator._init_callback_context(max_subtasks=n_rounds - n_done)
+    with Progress(estimator.verbose, n_rounds, n_done) as progress:
         watcher = _Watcher(
             estimator, snapshot, given, given_val, hooks, progress, context, time.monotonic()
         )

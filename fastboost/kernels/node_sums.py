@@ -146,11 +146,8 @@ def add_pairs(terms: Terms, ranks: Indices, n_rows: int, n_planes: int, sums: In
             limits = where(counting_from(start) < n_rows, load(ranks, start), 2**32)
             one = other = 0
             for k in range(n_rows):
-                is_left = limits >= ranks[k]
-                one, other = (
-                    where(is_left, one + ones[k], one),
-                    where(is_left, other + others[k], other),
-                )
+                is_left = (ranks[k] - 1 - limits) >> 63
+                one, other = one + (is_left & ones[k]), other + (is_left & others[k])
             store(sums[first], start, one)
             store(sums[second], start, other)
 

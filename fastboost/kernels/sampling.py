@@ -3,10 +3,11 @@
 import numpy as np
 
 from fastboost.jit import inner, kernel
-from fastboost.jit.simd import as_int
+from fastboost.jit.simd import add_in_any_order, as_int, prefetch
 from fastboost.records import WORD, Bools, Floats, Indices, Masks
 
-ROW_STREAM, FEATURE_STREAM = range(2)
+ROW_STREAM, FEATURE_STREAM, DIRECTION_STREAM = range(3)
+_DRAWS_AHEAD = 16
 
 
 @inner
@@ -47,33 +48,40 @@ def sample_features(seed: int, share: float, chosen: Bools) -> None:
 
 
 @kernel
-def draw_rows(
-    seed: int, round_: int, cumulative: Floats, n_draws: int, guide: Indices, counts: Floats
-) -> None:
-    """Count each row's draws with replacement, in proportion to weights that sum to `cumulative`.
+def mark_stretches(weights: Floats, ends: Floats, guide: Indices) -> None:
+    """Lay the weights end to end on [0, rows). `guide[k]` is the first row that reaches k."""
+    total = 0.0
+    for row in range(len(weights)):
+        total = add_in_any_order(total, weights[row])
+        guide[row + 1] = 0
+    scale, end, guide[0] = len(weights) / total, 0.0, 0
+    for row in range(len(weights)):
+        end += weights[row] * scale
+        ends[row], guide[np.uint64(min(as_int(end) + 1, len(weights)))] = end, row + 1
+    first = np.uint32(0)
+    for k in range(len(guide)):
+        first = guide[k] = min(max(first, guide[k]), np.uint32(len(weights) - 1))
 
-    If that is empty, rows are equally likely. `guide` is scratch, one longer than it.
-    """
-    seed, n_rows = derive(derive(seed, ROW_STREAM), round_), len(counts)
-    for row in range(n_rows):
+
+@kernel
+def draw_rows(
+    seed: int, round_: int, ends: Floats, guide: Indices, n_draws: int, counts: Floats
+) -> None:
+    """Count each row's draws with replacement: by its stretch, or evenly if `ends` is empty."""
+    seed = derive(derive(seed, ROW_STREAM), round_)
+    for row in range(len(counts)):
         counts[row] = 0.0
-    if len(cumulative) == 0:
-        for draw in range(n_draws):
-            counts[np.uint64(uniform(seed, draw) * n_rows)] += 1
-        return
-    # guide[k] is the first row whose weight ends in or beyond the k-th of n equal stretches.
-    scale = n_rows / cumulative[-1]
-    for k in range(n_rows + 1):
-        guide[k] = 0
-    for row in range(n_rows):
-        guide[np.uint64(min(cumulative[row] * scale + 1, n_rows))] = row + 1
-    for k in range(n_rows):
-        guide[k + 1] = max(guide[k], guide[k + 1])
-    for draw in range(n_draws):
-        point = uniform(seed, draw) * cumulative[-1]
-        drawn = np.uint64(guide[np.uint64(min(point * scale, n_rows - 1))])
+    for draw in range(0 if len(ends) else n_draws):
+        counts[np.uint64(as_int(uniform(seed, draw) * len(counts)))] += 1
+    for draw in range(n_draws if len(ends) else 0):
+        prefetch(guide, as_int(uniform(seed, draw + 2 * _DRAWS_AHEAD) * ends[-1]))
+        soon = guide[np.uint64(as_int(uniform(seed, draw + _DRAWS_AHEAD) * ends[-1]))]
+        prefetch(ends, soon)
+        prefetch(counts, soon)
+        point = uniform(seed, draw) * ends[-1]
+        drawn = np.uint64(guide[np.uint64(as_int(point))])
         for _ in range(2):  # without a branch, as this is nearly always far enough
-            drawn += np.uint64(cumulative[drawn] < point)
-        while cumulative[drawn] < point:
+            drawn += np.uint64(ends[drawn] < point)
+        while ends[drawn] < point:
             drawn += np.uint64(1)
         counts[drawn] += 1

@@ -30,6 +30,7 @@ class Objective(NamedTuple):
     min_rows: int
     min_level_rows: int
     count_bits: int
+    random_cuts: bool
 
 
 class Parent(NamedTuple):
@@ -54,6 +55,7 @@ def objective_in(units: FixedPoint, limits: TreeLimits) -> Objective:
         limits.min_rows,
         limits.min_level_rows,
         units.count_bits,
+        limits.random_cuts,
     )
 
 
@@ -168,6 +170,39 @@ def best_cut(
             gain = split_gain(left, parent, objective.l2, _direction_at(cut, direction), objective)
             best = max(best, ranked(gain, 2 * cut + missing_left))
     return place_of(best, len(gradients))
+
+
+@inner
+def random_cut(
+    gradients: Ints,
+    packed: Ints,
+    parent: Parent,
+    direction: int | None,
+    objective: Objective,
+    seed: int,
+) -> tuple[int, int, int]:
+    """As `best_cut`, for one drawn evenly from those with present values on both sides."""
+    n_missing, best = row_count((0, packed[MISSING_BIN]), objective), 0
+    first = _first_with(packed, n_missing + 1, objective)
+    end = _first_with(packed, row_count(parent.sums, objective), objective)
+    drawn = first + ((seed >> 32) * max(end - first, 0) >> 31)
+    for choice in range(3 if n_missing else 1):  # the last parts the missing values off
+        cut, missing_left = drawn if choice < 2 else MISSING_BIN, min(choice, 1)
+        left = left_sums(gradients, packed, cut, missing_left)
+        gain = split_gain(left, parent, objective.l2, _direction_at(cut, direction), objective)
+        best = max(best, ranked(gain, 2 * cut + missing_left))
+    return place_of(best, len(gradients))
+
+
+@inner
+def _first_with(packed: Ints, n_rows: int, objective: Objective) -> int:
+    """The first bin up to which there are this many rows, or else the last."""
+    first, size = 0, len(packed)
+    while size > 1:
+        half = size >> 1
+        first += half * (row_count((0, packed[np.uint64(first + half - 1)]), objective) < n_rows)
+        size -= half
+    return first
 
 
 @inner

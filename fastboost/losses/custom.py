@@ -16,7 +16,7 @@ _WANTED = "loss(y, raw) must return (gradient, hessian) or (gradient, hessian, l
 
 
 @over_blocks
-def _computed_already(rows: Targets, start: int, stop: int, scratch: Floats) -> None:
+def computed_already(rows: Targets, start: int, stop: int, scratch: Floats) -> None:
     for row in range(start, stop):
         scratch[0, row - start] = rows.parameters[0, row]
 
@@ -42,7 +42,7 @@ class Custom(Loss):
         self._function, self.task, self.n_outputs = function, default.task, default.n_outputs
         self.link, self.max_step = default.link, default.max_step
         self._is_compiled = self.link != "softmax" and takes_two_numbers(function)
-        self.differentiate = _compiled(function) if self._is_compiled else _computed_already
+        self.differentiate = _compiled(function) if self._is_compiled else computed_already
 
     def best_constant(self, targets: Array, weights: Floats | None) -> Floats:
         return np.zeros(self.n_outputs)  # a search goes on from here

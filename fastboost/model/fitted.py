@@ -1,11 +1,12 @@
 """All that a fit produces."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from fastboost.data.derived import NO_RECIPES, derived_names
 from fastboost.data.schema import Schema
 from fastboost.model.forest import Forest
-from fastboost.records import Array, Floats
+from fastboost.records import Array, Floats, Recipes
 
 
 class Fitted(NamedTuple):
@@ -17,3 +18,10 @@ class Fitted(NamedTuple):
     initial: dict[str, float]  # those that also have a value before the first round
     seed: int = 0  # what a warm start samples with
     extras: Mapping[str, Floats] = {}  # what else an estimator keeps, such as out-of-bag figures
+    recipes: Recipes = NO_RECIPES  # the forest's features are the schema's, and then these
+    chosen: Mapping[str, Any] = {}  # what was settled for parameters left at "auto"
+
+    @property
+    def feature_names(self) -> list[str]:
+        own = self.schema.labels or [f"x{k}" for k in range(self.schema.n_features)]
+        return [*own, *derived_names(self.recipes, own)]

@@ -1,6 +1,6 @@
 """The one model: raw score = base + the sum of one leaf from each tree."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar
@@ -40,9 +40,7 @@ class Forest:
 
     def renumbered(self, features: Ints, n_features: int) -> "Forest":
         """The same model for a wider table, in which its k-th feature is `features[k]`."""
-        nodes = self.trees.nodes.copy()
-        nodes["feature"] = features[nodes["feature"]] * (nodes["left"] > 0)
-        return replace(self, trees=self.trees._replace(nodes=nodes), n_features=n_features)
+        return replace(self, trees=renumbered(self.trees, features), n_features=n_features)
 
     def tree(self, number: int) -> "Forest":
         """One tree as a forest of its own."""
@@ -85,6 +83,14 @@ class Forest:
             self,
             trees=Trees(nodes, values, roots, first_output[: len(roots) - 1], level_sets[:n_words]),
         )
+
+    def reordered(self, order: Ints) -> "Forest":
+        nodes, values, roots, first_output, level_sets = self.trees
+        sizes = np.diff(roots)[order]
+        new_roots = np.append(0, sizes.cumsum())
+        taken = np.arange(len(nodes)) + np.repeat(roots[order] - new_roots[:-1], sizes)
+        by_node = nodes.take(taken), values.take(taken, axis=0)
+        return replace(self, trees=Trees(*by_node, new_roots, first_output[order], level_sets))
 
     def scaled(self, factors: Floats) -> "Forest":
         """With each round's values multiplied by its factor."""
@@ -280,6 +286,12 @@ class TreeList:
         return Trees(nodes, values.reshape(len(nodes), -1), roots, first_output, level_sets)
 
 
+def renumbered(trees: Trees, features: Ints) -> Trees:
+    nodes = trees.nodes.copy()
+    nodes["feature"] = features[nodes["feature"]] * (nodes["left"] > 0)
+    return trees._replace(nodes=nodes)
+
+
 def vote_values(choices: Array, n_classes: int) -> Floats:
     """[choice, output]: 1 for the chosen class, less the mean. Two need only the second's."""
     classes = np.arange(n_classes == 2, n_classes)
@@ -297,15 +309,14 @@ def weighted_medians(values: Floats, weights: Floats, n_threads: int) -> Floats:
     return medians
 
 
-def attach_level_sets(nodes: Array, numbers: Ints, left_levels: Sequence[Array]) -> Masks:
-    """Make these nodes send these levels left, and return the `level_sets` that they point to."""
-    n_words = np.array([int(levels.max(initial=0)) // WORD + 1 for levels in left_levels], np.int64)
+def attach_level_sets(nodes: Array, numbers: Ints, counts: Array, levels: Array) -> Masks:
+    """Make each of these nodes send its count of `levels` left; return the sets that they use."""
+    owners, words = np.repeat(np.arange(len(numbers)), counts), levels.astype(np.int64) // WORD
+    n_words = np.ones(len(numbers), np.int64)
+    np.maximum.at(n_words, owners, words + 1)
     first_words = n_words.cumsum() - n_words
     nodes["first_word"][numbers], nodes["n_words"][numbers] = first_words, n_words
-    levels = np.concatenate(
-        [np.empty(0, np.uint64), *left_levels], dtype=np.uint64, casting="unsafe"
-    )
-    words = np.repeat(first_words, list(map(len, left_levels))) + (levels // WORD).astype(np.int64)
     level_sets = np.zeros(n_words.sum(), np.uint64)
-    np.bitwise_or.at(level_sets, words, np.uint64(1) << levels % WORD)
+    bits = np.uint64(1) << (levels % WORD).astype(np.uint64)
+    np.add.at(level_sets, first_words[owners] + words, bits)
     return level_sets

@@ -15,7 +15,19 @@ from fastboost.model.committee import Committee
 from fastboost.model.fitted import Fitted
 from fastboost.model.forest import Forest
 from fastboost.model.links import LINKS
-from fastboost.records import MAX_CLASSES, MAX_FEATURES, NODE, WORD, Array, Floats, Trees
+from fastboost.records import (
+    COUNT,
+    MAX_CLASSES,
+    MAX_FEATURES,
+    MEAN,
+    NODE,
+    RECIPE,
+    WORD,
+    Array,
+    Floats,
+    Recipes,
+    Trees,
+)
 
 FORMAT = 2
 
@@ -31,6 +43,7 @@ _NODE_FIELDS = {
     "gain": "<f8",
     "n_rows": "<i8",
 }
+_RECIPE_FIELDS = {name: RECIPE[name].base.newbyteorder("<").str for name in RECIPE.names or ()}
 _TREE_FIELDS = {"values": "<f8", "roots": "<i8", "first_output": "<i8", "level_sets": "<u8"}
 _CLASS_TYPES = {"bool", "str", "object", "float16", "float32", "float64"} | {
     f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
@@ -55,6 +68,11 @@ def to_state(fitted: Fitted) -> State:
         name: getattr(forest.trees, name).astype(kind) for name, kind in _TREE_FIELDS.items()
     }
     arrays |= {f"history.{name}": values.astype("<f8") for name, values in fitted.history.items()}
+    columns, keys, statistics = fitted.recipes
+    arrays |= {
+        f"derived.{name}": columns[name].astype(kind) for name, kind in _RECIPE_FIELDS.items()
+    }
+    arrays |= {"derived.keys": keys.astype("<i8"), "derived.values": statistics.astype("<f8")}
     arrays |= {f"extra.{name}": values.astype("<f8") for name, values in fitted.extras.items()}
     model = {
         "n_features": schema.n_features,
@@ -82,6 +100,7 @@ def to_state(fitted: Fitted) -> State:
         "history": list(fitted.history),
         "initial": fitted.initial,
         "extras": {name: list(values.shape) for name, values in fitted.extras.items()},
+        "chosen": dict(fitted.chosen),
     }
     state: State = {
         "model": model,
@@ -92,22 +111,26 @@ def to_state(fitted: Fitted) -> State:
     return state
 
 
-def _migrated(model: State, number: int) -> State:
-    return model | {"extras": {}} if number < 2 else model
+def _migrated(state: State) -> tuple[State, dict[str, bytes]]:
+    model, arrays = state["model"], state["arrays"]
+    if state["format"] < 2:
+        model = model | {"extras": {}, "chosen": {}}
+        arrays = arrays | {f"derived.{name}": b"" for name in [*_RECIPE_FIELDS, "keys", "values"]}
+    return model, arrays
 
 
 def from_state(state: State) -> Fitted:
     try:
-        model, arrays = _migrated(state["model"], state["format"]), state["arrays"]
+        model, arrays = _migrated(state)
         schema, base = _schema(model), np.array(_list(model["base"], float))
-        classes = _classes(model, len(base))
+        classes, recipes = _classes(model, len(base)), _recipes(arrays, schema)
         forest: Forest
         if "learners" in state:
             learners, factors, votes = state["learners"]
             forest = Committee.of(learners, base, schema.n_features, classes if votes else None)
             forest = forest.weighed(np.array(factors))
         else:
-            forest = _forest(model, arrays, base, schema.n_features)
+            forest = _forest(model, arrays, base, schema.n_features + len(recipes.columns))
         _check_levels(forest, schema)
         history = {
             name: _array(arrays[f"history.{name}"], "<f8") for name in _list(model["history"], str)
@@ -119,8 +142,10 @@ def from_state(state: State) -> Fitted:
             name: _array(arrays[f"extra.{name}"], "<f8").reshape(_list(shape, int))
             for name, shape in model["extras"].items()
         }
-        link, seed = model["link"], model["seed"]
-        return Fitted(schema, forest, link, classes, history, initial, seed, extras)
+        link, seed, chosen = model["link"], model["seed"], dict(model["chosen"])
+        return Fitted(
+            schema, forest, link, classes, history, initial, seed, extras, recipes, chosen
+        )
     except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
         raise ValueError(f"The model is damaged: {error!r}.") from error
 
@@ -199,6 +224,21 @@ def _forest(model: State, arrays: dict[str, bytes], base: Floats, n_features: in
     )
     _check_shapes(trees)
     return Forest(base, trees, per_round, n_features)
+
+
+def _recipes(arrays: dict[str, bytes], schema: Schema) -> Recipes:
+    keys, values = _array(arrays["derived.keys"], "<i8"), _array(arrays["derived.values"], "<f8")
+    columns = np.zeros(len(arrays["derived.kind"]) // 8, RECIPE)
+    for name, kind in _RECIPE_FIELDS.items():
+        columns[name] = _array(arrays[f"derived.{name}"], kind).reshape(columns[name].shape)
+    _require(_within(columns["kind"], 0, COUNT), "derived columns")
+    _require(_within(columns["features"], 0, schema.n_features - 1), "derived columns")
+    by_level = schema.is_categorical[columns["features"]]
+    _require((by_level == (columns["kind"] >= MEAN)[:, None]).all(), "derived columns")
+    _require(_within(columns["n_keys"], by_level[:, 0], len(keys)), "statistics")
+    _require(_within(columns["first_key"], 0, len(keys) - columns["n_keys"]), "statistics")
+    _require(_within(columns["first_value"], 0, len(values) - columns["n_keys"]), "statistics")
+    return Recipes(columns, keys, values)
 
 
 def _check_levels(forest: Forest, schema: Schema) -> None:

@@ -6,11 +6,10 @@ import numpy as np
 
 from fastboost.data.columns import Column
 from fastboost.data.schema import Schema
+from fastboost.estimators.members import WeakTree
 from fastboost.model.fitted import Fitted
 from fastboost.model.forest import Forest
 from fastboost.plotting.text import column_name, one_line, spell
-from fastboost.plotting.votes import by_class
-from fastboost.records import Floats
 
 _MOST_ITEMS = 4
 _MOST_NODES = 511
@@ -37,7 +36,7 @@ def describe(fitted: Fitted, number: int, max_depth: int | None) -> list[Node]:
     for node, depth in queue:
         record = records[node.number]
         if not record["left"]:
-            node.text, node.color = _answer(fitted, number, tree.trees.values[node.number])
+            node.text, node.color = _answer(fitted, number, node.number)
         elif depth == max_depth:
             node.text = f"… {_count_leaves(tree, node.number):,} leaves"
         else:
@@ -81,8 +80,9 @@ def _question(schema: Schema, tree: Forest, node: int) -> str:
     return f"{name} = {levels[0]}" if len(levels) == 1 else f"{name} in {{{_some(levels)}}}"
 
 
-def _answer(fitted: Fitted, number: int, values: Floats) -> tuple[str, str]:
+def _answer(fitted: Fitted, number: int, leaf: int) -> tuple[str, str]:
     """A leaf's text and colour."""
+    values = fitted.forest.tree(number).trees.values[leaf]
     if "train_loss" in fitted.history:  # gradient boosting
         return f"{values[0]:+.4g}", "C1" if values[0] > 0 else "C0"
     if not fitted.history:  # a forest holds each tree's part of the mean
@@ -91,10 +91,8 @@ def _answer(fitted: Fitted, number: int, values: Floats) -> tuple[str, str]:
         return _some([f"{value:.4g}" for value in values]), "C2"
     if fitted.link == "shares":
         top, share = values.argmax(), f": {values.max():.0%}"
-    elif alpha := fitted.history["alpha"][number]:
-        top, share = by_class(values * np.sign(alpha)).argmax(), ""
     else:
-        return "no vote", "0.5"
+        top, share = np.searchsorted(fitted.classes, WeakTree(fitted, number).answers[leaf]), ""
     return f"class {one_line(fitted.classes[top])}{share}", f"C{top}"
 
 

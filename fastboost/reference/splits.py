@@ -1,4 +1,4 @@
-"""What both algorithms share: the test that a split applies, and where thresholds lie."""
+"""What the algorithms share: the test that a split applies, and where thresholds lie."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple

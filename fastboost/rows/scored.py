@@ -20,13 +20,13 @@ class ScoredRows:
 
     def __init__(self, samples: list[Sample], loss: Loss, team: Team) -> None:
         self.n_train, self.n_outputs, self.team = samples[0].table.n_rows, loss.n_outputs, team
-        self._loss, self._targets = loss, _join(samples, loss)
+        self._loss, self.arrays = loss, _join(samples, loss)
         self._total_weights = [loss.total_weight(sample) for sample in samples]
         self._blocks = self._cut_blocks(samples)
         self._scales = aligned_zeros((loss.n_outputs, 2), np.float64)
         self._count_bits = self.n_train.bit_length()
         self._sampled = self._mask(np.ones(self.n_train, np.bool_))
-        self.all_scores = self._targets.scores[:, : self._targets.targets.shape[1]]  # [output, row]
+        self.all_scores = self.arrays.scores[:, : self.arrays.targets.shape[1]]  # [output, row]
 
     def scores(self, sample: int) -> Floats:
         """A view of the training (0) or validation (1) rows' scores, as [row, output]."""
@@ -35,7 +35,7 @@ class ScoredRows:
     def derivatives(self) -> tuple[Floats, Floats]:
         """Views of the training rows' weighted gradients and hessians, as [output, row]."""
         self._evaluate()
-        pairs = self._targets.derivatives[:, : 2 * self.n_train]
+        pairs = self.arrays.derivatives[:, : 2 * self.n_train]
         return pairs[:, ::2], pairs[:, 1::2]
 
     def sample(self, seed: int, round_: int, rate: float) -> None:
@@ -61,8 +61,8 @@ class ScoredRows:
 
     def _evaluate(self) -> Floats:
         """Run the loss, and return the training rows' sums [output, (|gradient|, hessian)]."""
-        self._loss.prepare(self._targets, self.n_train)
-        self.team.lead(self._loss.differentiate, self._targets, self._blocks)
+        self._loss.prepare(self.arrays, self.n_train)
+        self.team.lead(self._loss.differentiate, self.arrays, self._blocks)
         sizes = self._blocks.sizes[:, :, : self._n_train_blocks].sum(axis=2)
         if not sizes.max() < _DIVERGED:
             raise ValueError(
@@ -74,14 +74,14 @@ class ScoredRows:
     def _mask(self, chosen: Bools) -> Masks:
         packed = np.packbits(chosen, bitorder="little")
         return np.append(
-            packed, np.zeros(self._targets.scores.shape[1] // 8 - len(packed), np.uint8)
+            packed, np.zeros(self.arrays.scores.shape[1] // 8 - len(packed), np.uint8)
         ).view(np.uint64)
 
     def _cut_blocks(self, samples: list[Sample]) -> Blocks:
         starts = [
             self._loss.block_starts(sample) + k * self.n_train for k, sample in enumerate(samples)
         ]
-        first_row = np.concatenate([*starts, [self._targets.targets.shape[1]]])
+        first_row = np.concatenate([*starts, [self.arrays.targets.shape[1]]])
         self._n_train_blocks, longest = len(starts[0]), int(np.diff(first_row).max())
         shape = len(self.team.board), self._loss.n_scratch_rows, -(-longest // WORD) * WORD
         return Blocks(

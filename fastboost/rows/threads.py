@@ -77,26 +77,24 @@ class ThreadRows(ScoredRows):
 
     def restart(self, weights: Floats) -> None:
         """Give the training rows new weights and scores of 0, and differentiate there."""
-        self._targets.weights[: self.n_train] = weights
-        self._targets.scores.fill(0)
+        np.multiply(weights, 1 / weights.mean(), out=self.arrays.weights[: self.n_train])
+        self.arrays.scores.fill(0)
         self._sampled[:] = self._mask(weights > 0)
         if self._classes is not None:
             np.bitwise_and(self._classes, self._sampled, out=self._members)
         self.differentiate()
 
-    def leaves(self) -> Ints:
+    def leaves(self) -> Array:
         """Each row's leaf in the latest tree of a lone output, counting only leaves."""
         workers = self.crews[0].workers
         shards = [workers[k].leaves for k in range(0, len(workers), self.plan.n_strips)]
-        return np.concatenate(shards, dtype=np.intp)[: self.all_scores.shape[1]]
+        return np.concatenate(shards)[: self.all_scores.shape[1]]
 
     def _make_refit(self) -> Refit | None:
         if self._loss.leaf_quantiles is None:
             return None
         quantiles, residuals = self._loss.leaf_quantiles, np.empty((2, self.n_train))
-        return Refit(
-            self._targets, quantiles, self._loss.trims_leaves, self.plan.n_strips, residuals
-        )
+        return Refit(self.arrays, quantiles, self._loss.trims_leaves, self.plan.n_strips, residuals)
 
     def _make_crew(
         self, binned: Binned, panels: Panels, lists: list[Lists], max_leaves: int
@@ -131,8 +129,8 @@ class ThreadRows(ScoredRows):
             ]
         return CrewRows(
             self.team.board,
-            self._targets.derivatives,
-            self._targets.scores,
+            self.arrays.derivatives,
+            self.arrays.scores,
             self._scales,
             self._count_bits,
             Pinned(workers),

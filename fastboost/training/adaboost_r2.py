@@ -7,17 +7,12 @@ import numpy as np
 
 from fastboost.data.sample import Sample
 from fastboost.kernels.stumps import TIE
+from fastboost.kernels.weak_fits import ROW_LOSSES, lighten, weigh_errors
 from fastboost.model.forest import Forest, weighted_medians
 from fastboost.records import Floats
 from fastboost.training.adaboost import History, Settings, history_of
 from fastboost.training.weak_learners import Learners
 
-# Of a row's error as a share of the largest.
-ROW_LOSSES: dict[str, Callable[[Floats], Floats]] = {
-    "linear": lambda share: share,
-    "square": np.square,
-    "exponential": lambda share: -np.expm1(-share),
-}
 _ROUNDING = 1e-13  # of the largest target
 
 
@@ -28,26 +23,23 @@ def boost(
     settings: Settings,
     after_round: Callable[..., None],
 ) -> tuple[Forest, History]:
-    targets, weights = samples[0].targets, samples[0].row_weights / samples[0].total_weight
+    targets, kind = np.array(samples[0].targets), ROW_LOSSES.index(loss)
+    weights, losses = samples[0].row_weights / samples[0].total_weight, np.empty(len(targets))
     negligible = _ROUNDING * np.abs(targets).max()
     rounds: list[dict[str, float]] = []
     held_out: list[Floats] = []
     with learners.team:
         while len(rounds) < settings.n_rounds:
-            errors = np.abs(learners.fit(weights) - targets)
-            is_perfect = errors.max() <= negligible
-            losses = ROW_LOSSES[loss](errors / (np.inf if is_perfect else errors.max()))
-            epsilon = float((weights * losses).sum())
+            epsilon, largest = weigh_errors(learners.fit(weights), targets, weights, kind, losses)
+            is_perfect = largest <= negligible
+            epsilon *= not is_perfect
             if epsilon >= 0.5 and rounds:
                 break
             if is_perfect or epsilon >= 0.5:  # it decides alone
                 alpha = sum(done["alpha"] for done in rounds) + 0.5
             else:
                 alpha = settings.learning_rate * math.log((1 - epsilon) / max(epsilon, TIE)) / 2
-                weights = weights * np.exp(
-                    2 * alpha * (losses - losses[weights > 0].max()).clip(max=0)
-                )
-                weights /= weights.sum()
+                lighten(losses, 2 * alpha, weights)
             rounds.append({"epsilon": epsilon, "alpha": alpha})
             if len(samples) > 1:
                 held_out.append(learners.predict_held_out())

@@ -4,7 +4,7 @@ import numpy as np
 
 from fastboost.data.sample import Sample
 from fastboost.jit import map_threads
-from fastboost.kernels.sampling import draw_rows
+from fastboost.kernels.sampling import draw_rows, mark_stretches
 from fastboost.kernels.walk import weigh_shuffles
 from fastboost.model.forest import Forest
 from fastboost.records import Bools, Floats
@@ -15,15 +15,15 @@ class Bags:
 
     def __init__(self, sample: Sample, n_draws: int, seed: int) -> None:
         self._sample, self._n_draws, self._seed = sample, n_draws, seed
-        weights = sample.weights
-        self._cumulative = (
-            np.empty(0) if weights is None or not np.ptp(weights) else weights.cumsum()
-        )
+        is_even = sample.weights is None or not np.ptp(sample.weights)
+        self._ends = np.empty(0 if is_even else len(sample.targets))
+        self._guide = np.empty(len(self._ends) + 1, np.uint32)
+        if not is_even:
+            mark_stretches(sample.row_weights, self._ends, self._guide)
 
     def counts(self, tree: int) -> Floats:
         counts = np.empty(len(self._sample.targets))
-        guide = np.empty(len(self._cumulative) + 1, np.uint32)
-        draw_rows(self._seed, tree, self._cumulative, self._n_draws, guide, counts)
+        draw_rows(self._seed, tree, self._ends, self._guide, self._n_draws, counts)
         return counts
 
     def drawn(self, n_trees: int, n_threads: int) -> Bools:

@@ -1,5 +1,6 @@
 """C&RT trees, and random forests of them."""
 
+import math
 import threading
 from collections.abc import Callable
 from typing import NamedTuple
@@ -7,12 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from fastboost.data.ranked import MAX_LEVELS, rank_features
-from fastboost.data.sample import Sample
+from fastboost.data.sample import Sample, without_idle_features
 from fastboost.jit import Pinned, aligned_zeros, map_threads
 from fastboost.kernels.cells import FEW_ROWS, N_DIGITS, Listing, Sorter
 from fastboost.kernels.node_sums import COPIES, PAIRED_ROWS, Terms
 from fastboost.losses.base import by_column
-from fastboost.model.forest import Forest, TreeList
+from fastboost.model.forest import Forest, TreeList, renumbered
 from fastboost.records import NODE, WORD, Floats, Ranked, Trees
 from fastboost.training.deep_grower import EXTENT, PROGRESS, Growth, Limits, grow, plant
 from fastboost.training.node_search import MANY_CELLS, Searcher
@@ -34,7 +35,12 @@ class Planter:
     """Grows trees on one table, from any thread. `n_classes` is 0 for numeric targets."""
 
     def __init__(self, sample: Sample, n_classes: int, settings: Settings, n_threads: int) -> None:
-        self._data, self._settings = rank_features(sample.table, n_threads), settings
+        self._n_features = sample.table.n_features
+        (useful,), self._features = without_idle_features([sample], 1)
+        self._data = rank_features(useful.table, n_threads)
+        # Features with nothing in them would have used up their share of the draws.
+        n_drawn = math.ceil(settings.n_drawn * len(self._features) / self._n_features)
+        self._settings = settings._replace(n_drawn=n_drawn)
         self._labels = np.ascontiguousarray(sample.targets) if n_classes else None
         self._targets = None if n_classes else np.array(by_column(sample.targets), float, order="C")
         self._n_outputs = n_classes or len(by_column(sample.targets))
@@ -64,7 +70,7 @@ class Planter:
                     due += 1
 
         map_threads(grow_one, numbers, n_threads, on_failure=self._stop)
-        return Forest(np.zeros(self._n_outputs), forest.finish(), 1, len(self._data.is_categorical))
+        return Forest(np.zeros(self._n_outputs), forest.finish(), 1, self._n_features)
 
     def grow(self, weights: Floats, seed: int) -> tuple[Trees, float]:
         """One tree, and the impurity of its root."""
@@ -86,6 +92,8 @@ class Planter:
             np.zeros(1, np.int64),
             level_sets[: progress["n_words"]].copy(),
         )
+        if len(self._features) < self._n_features:
+            trees = renumbered(trees, self._features)
         alpha = self._settings.ccp_alpha
         return pruned(trees, alpha) if alpha else trees, float(growth.extents[0]["impurity"])
 

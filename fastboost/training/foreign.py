@@ -82,7 +82,9 @@ class ForeignRegressors:
         self._learners: list[Any] = []
         self.rows = ScoredRows(samples, loss, Team(1))
 
-    def add_round(self, round_: int) -> None:
+    def add_round(self, round_: int, subsample: float) -> None:
+        if subsample < 1:
+            self.rows.sample(self._settings.seed, round_, subsample)
         rows, train = self.rows.sampled_rows(), self._samples[0]
         rows = rows if len(rows) else np.arange(self.rows.n_train)
         train = train if len(rows) == self.rows.n_train else train.take(rows)
@@ -95,6 +97,8 @@ class ForeignRegressors:
                 answers = ask(self._learners[-1], sample.table, None)
                 self.rows.scores(k)[:, output] += self._settings.learning_rate * answers
 
-    def model(self, base: Floats) -> Committee:
-        committee = Committee.of(self._learners, base, self._samples[0].table.n_features)
+    def model(self, base: Floats, n_rounds: int) -> Committee:
+        committee = Committee.of(
+            self._learners[: n_rounds * len(base)], base, self._samples[0].table.n_features
+        )
         return committee.scaled(np.full(committee.n_rounds, self._settings.learning_rate))

@@ -1,19 +1,21 @@
 """Gradient boosting."""
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from fastboost.data.sample import Sample
 from fastboost.losses import Loss
-from fastboost.losses.custom import Custom
 from fastboost.model.forest import Forest
 from fastboost.records import Floats
 from fastboost.rows.scored import ScoredRows
 from fastboost.training.roots import find_root
+from fastboost.training.start import start_scores
 from fastboost.training.stopping import Stopping
 
+Figures = dict[str, float]
 Curves = dict[str, list[float]]  # a value for the initial scores, and one for each round
 
 
@@ -37,14 +39,30 @@ class Regressors(Protocol):
     def may_reverse(self) -> bool:
         """Whether a round may be added with a negative factor."""
 
-    def add_round(self, round_: int) -> None:
-        """Fit to the rows' derivatives, and add the result times the rate to their scores."""
+    def add_round(self, round_: int, subsample: float) -> None:
+        """Fit to a share of the derivatives, and add the result times the rate to their scores."""
 
-    def model(self, base: Floats) -> Forest: ...
+    def model(self, base: Floats, n_rounds: int) -> Forest: ...
+
+
+class Fit(Protocol):
+    """A fit under way. Rounds are added inside a `with` block, which gives the first figures."""
+
+    settings: Settings
+    n_rounds: int
+
+    def __enter__(self) -> Figures: ...
+
+    def __exit__(self, *exception: object) -> None: ...
+
+    def add_round(self) -> Figures: ...
+
+    def forest(self, n_rounds: int | None = None) -> Forest:
+        """The model so far, or its first rounds."""
 
 
 class Booster:
-    """A fit under way, to `samples[0]` and validated on `samples[1]` if there is one."""
+    """Implements `Fit`, to `samples[0]` and validated on `samples[1]` if there is one."""
 
     def __init__(
         self,
@@ -52,42 +70,61 @@ class Booster:
         samples: list[Sample],
         loss: Loss,
         settings: Settings,
-        earlier: Forest | None,
+        earlier: Forest | None = None,
+        score: Callable[[Floats], float] | None = None,
     ) -> None:
         self.settings, self._samples, self._loss, self._earlier = settings, samples, loss, earlier
-        self._learners, self.rows = learners, learners.rows
-        self.n_rounds = earlier.n_rounds if earlier else 0
-        self.curves: Curves = {}
-        self.steps: list[float] = []  # those of the line search
+        self._learners, self.rows, self._score = learners, learners.rows, score
+        self.n_rounds = self._n_earlier = earlier.n_rounds if earlier else 0
+        self._steps: list[float] = []  # those of the line search
 
-    def start(self) -> None:
-        """Set the rows' scores: those of the earlier forest, or else the initial constant."""
-        if self._earlier:
-            self._base = self._earlier.base
-            for k, sample in enumerate(self._samples):
-                scores = self._earlier.scores(sample.table, self.settings.n_threads, sample.offsets)
-                self.rows.scores(k)[:] = scores
-        else:
-            zeros = np.zeros(self._loss.n_outputs)
-            self._base = zeros if self.settings.start_at_zero else self._best_constant()
-            self._set_scores(self._base)
+    def __enter__(self) -> Figures:
+        with ExitStack() as team:
+            team.enter_context(self.rows.team)
+            self._start()
+            figures, self._team = self._measure(), team.pop_all()
+        return figures
 
-    def add_round(self) -> None:
-        if self.settings.subsample < 1:
-            self.rows.sample(self.settings.seed, self.n_rounds, self.settings.subsample)
+    def __exit__(self, *exception: object) -> None:
+        self._team.close()
+
+    def add_round(self) -> Figures:
         before = self.rows.all_scores.copy() if self.settings.line_search else None
-        self._learners.add_round(self.n_rounds)
+        self._learners.add_round(self.n_rounds, self.settings.subsample)
         if before is not None:
             change = self.rows.all_scores - before
-            self.steps.append(self._best_step(before, change / self.settings.learning_rate))
-            self.rows.all_scores[:] = before + self.steps[-1] * change
+            self._steps.append(self._best_step(before, change / self.settings.learning_rate))
+            self.rows.all_scores[:] = before + self._steps[-1] * change
         self.n_rounds += 1
+        return self._measure()
 
-    def forest(self) -> Forest:
-        """The model so far."""
-        grown = self._learners.model(self._base)
-        grown = grown.scaled(np.array(self.steps)) if self.steps else grown
+    def forest(self, n_rounds: int | None = None) -> Forest:
+        n_rounds = self.n_rounds if n_rounds is None else n_rounds
+        if self._earlier and n_rounds <= self._n_earlier:
+            return self._earlier.first_rounds(n_rounds)
+        grown = self._learners.model(self._base, n_rounds - self._n_earlier)
+        grown = grown.scaled(np.array(self._steps[: grown.n_rounds])) if self._steps else grown
         return self._earlier.followed_by(grown) if self._earlier else grown
+
+    def _start(self) -> None:
+        if self._earlier is None:
+            at_zero = self.settings.start_at_zero
+            self._base = start_scores(self.rows, self._samples, self._loss, at_zero)
+            return
+        self._base = self._earlier.base
+        for k, sample in enumerate(self._samples):
+            scores = self._earlier.scores(sample.table, self.settings.n_threads, sample.offsets)
+            self.rows.scores(k)[:] = scores
+
+    def _measure(self) -> Figures:
+        train, validation = self.rows.differentiate()
+        figures = {
+            "train_loss": train,
+            "validation_loss": validation,
+            "score": self._score and self._score(self.rows.scores(len(self._samples) - 1)),
+            "step": (self._steps or [np.nan])[-1] if self.settings.line_search else None,
+        }
+        return {name: value for name, value in figures.items() if value is not None}
 
     def _best_step(self, scores: Floats, direction: Floats) -> float:
         """The multiple of `direction` that minimises the loss over all training rows."""
@@ -103,74 +140,35 @@ class Booster:
         within = -longest if self._learners.may_reverse else 0, longest
         return float(find_root(slope_and_curvature, np.array([min(1.0, longest)]), within)[0])
 
-    def _set_scores(self, base: Floats) -> None:
-        for k, sample in enumerate(self._samples):
-            offsets = np.broadcast_to(
-                0 if sample.offsets is None else sample.offsets, (len(sample.targets), len(base))
-            )
-            for output, scores in enumerate(self.rows.scores(k).T):
-                np.add(base[output], offsets[:, output], out=scores)
-
-    def _best_constant(self) -> Floats:
-        loss, (_, targets, weights, offsets, *_) = self._loss, self._samples[0]
-        is_custom = isinstance(loss, Custom)
-        if offsets is not None and loss.link in ("identity", "sorted") and not is_custom:
-            return loss.best_constant(targets.reshape(len(targets), -1) - offsets, weights)
-        base = loss.best_constant(targets, weights)
-        if offsets is not None:
-            base = base - np.average(offsets, axis=0, weights=weights)
-        if is_custom or offsets is not None:
-            return find_root(self._sums_at, base, coupled=loss.link == "softmax")
-        return base
-
-    def _sums_at(self, base: Floats) -> tuple[Floats, Floats]:
-        self._set_scores(base)
-        gradients, hessians = self.rows.derivatives()
-        return gradients.sum(axis=1), hessians.sum(axis=1)
-
 
 class Watcher(Protocol):
     def before_round(self) -> None: ...
 
-    def after_round(self, booster: Booster) -> bool:
+    def after_round(self, round_: int, figures: Figures) -> bool:
         """Whether to go on."""
 
 
-def boost(
-    booster: Booster,
-    earlier_curves: Curves,
-    score: Callable[[Floats], float] | None,
-    stopping: Stopping | None,
-    watcher: Watcher,
-) -> int:
-    """Add rounds until there are enough or something says stop. Return how many to keep."""
+def boost(fit: Fit, curves: Curves, stopping: Stopping | None, watcher: Watcher | None) -> int:
+    """Add rounds until there are enough or something says stop. Return how many to keep.
 
-    def measure() -> dict[str, float]:
-        train, validation = booster.rows.differentiate()
-        watched = booster.rows.scores(int(validation is not None))
-        steps = booster.steps or earlier_curves.get("step", [np.nan])
-        figures = {
-            "train_loss": train,
-            "validation_loss": validation,
-            "score": score and score(watched),
-            "step": steps[-1] if booster.settings.line_search else None,
-        }
-        return {name: value for name, value in figures.items() if value is not None}
-
-    with booster.rows.team:
-        booster.start()
-        curves, unknown = booster.curves, [np.nan] * (booster.n_rounds + 1)
-        for name, now in measure().items():
-            curves[name] = [*earlier_curves.get(name, unknown)[:-1], now]
+    `curves` comes with those of any earlier rounds, and grows with the fit.
+    """
+    with fit as figures:
+        earlier, unknown = curves.copy(), [np.nan] * (fit.n_rounds + 1)
+        curves.clear()
+        for name, now in figures.items():
+            *past, last = earlier.get(name, unknown)
+            curves[name] = [*past, last if name == "step" else now]
         if stopping:
-            stopping.resume(curves, earlier_curves)
-        while booster.n_rounds < booster.settings.n_rounds and not (stopping and stopping.is_done):
-            watcher.before_round()
-            booster.add_round()
-            for name, value in measure().items():
+            stopping.resume(curves, earlier)
+        while fit.n_rounds < fit.settings.n_rounds and not (stopping and stopping.is_done):
+            if watcher:
+                watcher.before_round()
+            figures = fit.add_round()
+            for name, value in figures.items():
                 curves[name].append(value)
             if stopping:
                 stopping.observe(curves)
-            if not watcher.after_round(booster):
+            if watcher and not watcher.after_round(fit.n_rounds, figures):
                 break
-    return stopping.best_round if stopping else booster.n_rounds
+    return stopping.best_round if stopping else fit.n_rounds

@@ -202,7 +202,15 @@ def _open(growth: Growth, step: Step, objective: Objective, seed: int) -> None:
     first, second = growth.tree[siblings[0]], growth.tree[siblings[1]]
     parents = splits.parent_of(first, objective), splits.parent_of(second, objective)
     scan_features(
-        growth.board, len(scanners), scanners, slots, wanted, parents, subtract, objective
+        growth.board,
+        len(scanners),
+        scanners,
+        slots,
+        wanted,
+        parents,
+        subtract,
+        objective,
+        derive(~seed, siblings[0]),
     )
 
     for k in range(2):

@@ -11,6 +11,7 @@ from fastboost.model.forest import Forest, attach_level_sets
 from fastboost.records import (
     GROWING_NODE,
     MAX_BINS,
+    MAX_SPLIT_LEVELS,
     NODE,
     Array,
     Binning,
@@ -29,6 +30,7 @@ class TreeSettings(NamedTuple):
     constraints: Constraints = Constraints()
     max_bins: int = MAX_BINS
     seed: int = 0
+    features: Ints | None = None  # those to split on; None for all
     impurity: int | None = None  # what splits lower in place of the loss, if rows have labels
 
 
@@ -44,7 +46,7 @@ class NewtonTrees:
         labels: Array | None = None,
     ) -> None:
         limits, self._n_features = settings.limits, samples[0].table.n_features
-        useful, self._features = without_idle_features(samples, limits.min_rows)
+        useful, self._features = without_idle_features(samples, limits.min_rows, settings.features)
         is_wide = self._n_features > WIDE_FEATURES
         bin_limits = BinLimits(settings.max_bins, is_wide, limits.min_level_rows)
         self._binning = fit_bins(useful[0].table, useful[0].weights, bin_limits, n_threads)
@@ -53,39 +55,42 @@ class NewtonTrees:
         self._crews = Crews(
             self.rows, self._binning, limits, constraints, settings.seed, settings.impurity
         )
-        self.may_reverse = constraints.directions is None
+        self._seed, self.may_reverse = settings.seed, constraints.directions is None
         self.trees: list[bytes] = []  # of GROWING_NODE
 
-    def add_round(self, round_: int) -> None:
+    def add_round(self, round_: int, subsample: float = 1.0) -> None:
+        if subsample < 1:
+            self.rows.sample(self._seed, round_, subsample)
         self.trees += self._crews.grow_round(round_)
 
-    def model(self, base: Floats) -> Forest:
-        grown = _assemble(base, self.trees, self._binning)
+    def model(self, base: Floats, n_rounds: int) -> Forest:
+        grown = _assemble(base, self.trees[: n_rounds * len(base)], self._binning)
         return grown.renumbered(self._features, self._n_features)
 
 
 def _narrowed(constraints: Constraints, features: Ints) -> Constraints:
     directions, groups, _ = constraints
-    return constraints._replace(
-        directions=None if directions is None else directions[features],
-        groups=None if groups is None else np.ascontiguousarray(groups[:, features]),
-    )
+    if directions is not None:  # derived columns, which come last, have none
+        directions = np.append(directions, 0).take(features, mode="clip")
+    groups = None if groups is None else np.ascontiguousarray(groups[:, features])
+    return constraints._replace(directions=directions, groups=groups)
 
 
 def _assemble(base: Floats, trees: list[bytes], binning: Binning) -> Forest:
     """Put cuts in the features' own values, so that prediction needs no bins."""
     grown = np.frombuffer(b"".join(trees), GROWING_NODE)
     is_split = grown["left"] > 0
-    nodes, splits = np.zeros(len(grown), NODE), grown[is_split]
+    nodes = np.zeros(len(grown), NODE)
     nodes["n_rows"] = grown["n_rows"]
     for field in "left", "feature", "missing_left", "gain":
-        nodes[field][is_split] = splits[field]
+        np.copyto(nodes[field], grown[field], where=is_split)
     by_level = is_split & binning.is_categorical[nodes["feature"]]
     by_value = is_split & ~by_level
     features, cuts = grown["feature"][by_value], grown["cut"][by_value]
     nodes["threshold"][by_value] = binning.edges[features, cuts - 1]
-    left_levels = [node["levels"][: node["cut"]] - 1 for node in grown[by_level]]
-    level_sets = attach_level_sets(nodes, np.flatnonzero(by_level), left_levels)
+    counts, levels = grown["cut"][by_level], grown["levels"][by_level]
+    left_levels = levels[np.arange(MAX_SPLIT_LEVELS) < counts[:, None]] - 1
+    level_sets = attach_level_sets(nodes, np.flatnonzero(by_level), counts, left_levels)
     roots = np.cumsum([0, *map(len, trees)]) // GROWING_NODE.itemsize
     first_output = np.arange(len(trees)) % len(base)
     flat = Trees(nodes, grown["value"][:, None].copy(), roots, first_output, level_sets)

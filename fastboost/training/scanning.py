@@ -12,6 +12,7 @@ from fastboost.kernels.constraints import direction_of, exists
 from fastboost.kernels.histogram import add_scaled
 from fastboost.kernels.impurity import Cells
 from fastboost.kernels.level_splits import best_levels
+from fastboost.kernels.sampling import derive
 from fastboost.kernels.splits import LEAST_GAIN, NO_RANK, Objective, Parent
 from fastboost.records import (
     MAX_SPLIT_LEVELS,
@@ -77,6 +78,7 @@ def scan_features(
     parents: tuple[Parent, Parent],
     subtract: bool,
     objective: Objective,
+    seed: int,
 ) -> None:
     """If `subtract`, the second slot still holds the parent's histogram."""
     scanner = scanners[task]
@@ -89,7 +91,16 @@ def scan_features(
         for k in range(2):
             if wanted[k] and scanner.allowed[k, feature]:
                 cells = Cells(histograms[slots[k]], slice(start, stop))
-                _try(scanner, scanner.purity, feature, cells, parents[k], objective, found[k])
+                _try(
+                    scanner,
+                    scanner.purity,
+                    feature,
+                    cells,
+                    parents[k],
+                    objective,
+                    derive(seed, 2 * feature + k),
+                    found[k],
+                )
 
 
 @inner
@@ -100,6 +111,7 @@ def _try(
     cells: Cells,
     parent: Parent,
     objective: Objective,
+    seed: int,
     best: Any,
 ) -> None:
     gradients, packed = cells.sums[0, cells.span], cells.sums[1, cells.span]
@@ -108,7 +120,11 @@ def _try(
         return
     if purity is None:
         direction = direction_of(scanner.directions, feature)
-        rank, cut, missing_left = splits.best_cut(gradients, packed, parent, direction, objective)
+        if objective.random_cuts:
+            found = splits.random_cut(gradients, packed, parent, direction, objective, seed)
+        else:
+            found = splits.best_cut(gradients, packed, parent, direction, objective)
+        rank, cut, missing_left = found
     else:
         rank, cut, missing_left = purest_cut(_classes_of(cells), purity, objective)
     if rank > best.rank:

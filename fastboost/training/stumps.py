@@ -47,7 +47,11 @@ class Stumps:
         roots["left"], roots["feature"], roots["missing_left"] = is_split, feature, missing_left
         roots["threshold"][by_value] = self._rows.thresholds(feature[by_value], rank[by_value])
         left_levels = [cut.left_levels for cut in cuts if cut.left_levels is not None]
-        level_sets = attach_level_sets(roots, np.flatnonzero(by_level), left_levels)
+        counts, levels = (
+            np.array(list(map(len, left_levels)), int),
+            np.concatenate([rank[:0], *left_levels]),
+        )
+        level_sets = attach_level_sets(roots, np.flatnonzero(by_level), counts, levels)
         roots["gain"], roots["n_rows"] = is_split, table.n_rows
         nodes["n_rows"][:, 1], nodes["n_rows"][:, 2] = n_left, table.n_rows - n_left
 

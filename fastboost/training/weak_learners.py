@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from fastboost.kernels.sampling import draw_rows
+from fastboost.kernels.sampling import draw_rows, mark_stretches
 from fastboost.model.forest import Forest
 from fastboost.records import Array, Floats
 
@@ -26,19 +26,21 @@ class Series(Protocol):
 
 class Learners(Series, Protocol):
     def fit(self, weights: Floats) -> Array:
-        """Add a learner, and return its predictions for all training rows."""
+        """Add a learner, and return its predictions for all training rows, until the next call."""
 
 
 class Resampled:
     """`Learners` that are fitted to rows drawn, with replacement, in proportion to the weights."""
 
-    def __init__(self, learners: Learners, seed: int) -> None:
+    def __init__(self, learners: Learners, n_rows: int, seed: int) -> None:
         self._fit, self._seed, self._n_fits = learners.fit, seed, 0
+        self._ends, self._counts = np.empty((2, n_rows))
+        self._guide = np.empty(n_rows + 1, np.uint32)
         self.team, self.model = learners.team, learners.model
         self.predict_held_out = learners.predict_held_out
 
     def fit(self, weights: Floats) -> Array:
-        counts, guide = np.empty(len(weights)), np.empty(len(weights) + 1, np.uint32)
-        draw_rows(self._seed, self._n_fits, weights.cumsum(), len(weights), guide, counts)
+        mark_stretches(weights, self._ends, self._guide)
+        draw_rows(self._seed, self._n_fits, self._ends, self._guide, len(weights), self._counts)
         self._n_fits += 1
-        return self._fit(counts)
+        return self._fit(self._counts)

@@ -8,6 +8,7 @@ from fastboost.data.presorted import min_level_rows
 from fastboost.data.sample import Sample
 from fastboost.kernels.impurity import ENTROPY, VARIANCE
 from fastboost.kernels.stumps import TIE
+from fastboost.kernels.weak_fits import N_COPIES, look_up, weigh_classes, weigh_targets
 from fastboost.losses import Task
 from fastboost.losses.base import mean
 from fastboost.losses.squared_error import Squared
@@ -41,7 +42,7 @@ class WeakTrees:
     def __init__(self, samples: list[Sample], n_classes: int, shape: Shape, n_threads: int) -> None:
         train, self._n_classes = samples[0], n_classes
         self._centre = 0.0 if n_classes else float(mean(train.targets, train.weights)[0])
-        self._targets = train.targets.astype(np.intp) if n_classes else train.targets - self._centre
+        self._targets = train.targets if n_classes else train.targets - self._centre
         # Under the squared error a row's hessian is its weight, which is all that classes need.
         targets = [np.zeros(sample.table.n_rows) for sample in samples]
         targets[0] += 0 if n_classes else self._targets
@@ -54,37 +55,39 @@ class WeakTrees:
             n_threads,
             labels=self._targets if n_classes else None,
         )
+        self._answers = np.empty(sum(map(len, targets)), self._targets.dtype)
         self.team = self._grower.rows.team
 
     def fit(self, weights: Floats) -> Array:
         rows, trees = self._grower.rows, self._grower.trees
-        rows.restart(weights / weights.mean())
+        rows.restart(weights)
         self._grower.add_round(len(trees))
         tree = np.frombuffer(trees.pop(), GROWING_NODE).copy()
         leaves, is_leaf = rows.leaves(), tree["left"] == 0
-        values = self._leaf_values(leaves[: len(weights)], weights, int(is_leaf.sum()))
+        values = self._leaf_values(leaves, weights, int(is_leaf.sum()))
         tree["value"] += self._centre
         tree["value"][is_leaf] = values
         trees.append(tree.tobytes())
-        answers, self._held_out = np.split(values.take(leaves), [len(weights)])
-        return answers
+        look_up(values, leaves, self._answers)
+        return self._answers[: len(weights)]
 
     def predict_held_out(self) -> Array:
-        return self._held_out
+        return self._answers[len(self._targets) :].copy()
 
     def model(self) -> Forest:
-        return self._grower.model(np.zeros(1))
+        return self._grower.model(np.zeros(1), len(self._grower.trees))
 
     def _leaf_values(self, leaves: Array, weights: Floats, n_leaves: int) -> Array:
         """Each leaf's mean, or its heaviest class. Fixed point would be too coarse for them."""
-        if not self._n_classes:
-            totals = np.bincount(leaves, weights, n_leaves)
-            return np.bincount(leaves, weights * self._targets, n_leaves) / totals + self._centre
-        cells = leaves * self._n_classes + self._targets
-        sums = np.bincount(cells, weights, n_leaves * self._n_classes).reshape(n_leaves, -1)
-        return (
-            (sums >= sums.max(axis=1, keepdims=True) * (1 - TIE)).argmax(axis=1).astype(np.uint16)
+        copies = np.zeros((N_COPIES, n_leaves, self._n_classes or 2))
+        (weigh_classes if self._n_classes else weigh_targets)(
+            leaves, self._targets, weights, copies
         )
+        sums = copies.sum(axis=0)
+        if not self._n_classes:
+            return sums[:, 1] / sums[:, 0] + self._centre
+        is_heaviest = sums >= sums.max(axis=1, keepdims=True) * (1 - TIE)
+        return is_heaviest.argmax(axis=1).astype(np.uint16)
 
 
 def _limits(shape: Shape, n_rows: int) -> TreeLimits:

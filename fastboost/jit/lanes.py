@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import boolean, float64, int64, types, void
+from numba import boolean, int64, types, void
 from numba.extending import (
     intrinsic,
     lower_builtin,
@@ -34,7 +34,7 @@ from fastboost.jit.llvm import (
 
 __all__ = ["N_LANES"]
 
-_INTS, _FLOATS, _FLAGS = Lanes(int64), Lanes(float64), Lanes(boolean)
+_INTS = Lanes(int64)
 _WORDS = ir.VectorType(I64, N_LANES)
 
 
@@ -42,28 +42,32 @@ _WORDS = ir.VectorType(I64, N_LANES)
 class _Model(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: Lanes) -> None:
         item = manager.lookup(kind.item).get_value_type()
-        super().__init__(manager, kind, ir.VectorType(item, N_LANES))
+        super().__init__(manager, kind, ir.VectorType(item, kind.count))
 
 
 @lower_cast(types.Number, Lanes)
 @lower_cast(types.Boolean, Lanes)
 def _copies(context: Any, builder: Any, given: Any, wanted: Lanes, value: Any) -> Any:
-    return splat(builder, context.cast(builder, value, given, wanted.item), N_LANES)
+    return splat(builder, context.cast(builder, value, given, wanted.item), wanted.count)
 
 
 def _common(*kinds: Any) -> Lanes | None:
     return next((kind for kind in kinds if isinstance(kind, Lanes)), None)
 
 
-def _define(function: Any, emit: Callable[..., Any], result: Lanes | None = None) -> None:
+def _define(function: Any, emit: Callable[..., Any], compares: bool = False) -> None:
     """`emit(builder, a, b, are_floats)`."""
-    type_callable(function)(lambda _: lambda a, b: _common(a, b) and (result or _common(a, b)))
+
+    def result(a: Any, b: Any) -> Lanes | None:
+        kind = _common(a, b)
+        return Lanes(boolean, kind.count) if kind and compares else kind
+
+    type_callable(function)(lambda _: result)
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         kind, pairs = _common(*signature.args), zip(values, signature.args, strict=True)
-        return emit(
-            builder, *(context.cast(builder, *pair, kind) for pair in pairs), kind == _FLOATS
-        )
+        are_floats = kind and isinstance(kind.item, types.Float)
+        return emit(builder, *(context.cast(builder, *pair, kind) for pair in pairs), are_floats)
 
     for other in types.Number, types.Boolean:
         lower_builtin(function, Lanes, other)(lower)
@@ -101,15 +105,16 @@ for _name, _on_ints, _on_floats in [
     for _form in f"__{_name}__", f"__i{_name}__":
         _define(getattr(operator, _form), _arithmetic(_on_ints, _on_floats))
 for _name, _sign in {"lt": "<", "le": "<=", "eq": "==", "ge": ">=", "gt": ">"}.items():
-    _define(getattr(operator, _name), _comparison(_sign), _FLAGS)
+    _define(getattr(operator, _name), _comparison(_sign), compares=True)
 _define(min, _extreme("<"))
 _define(max, _extreme(">"))
 
 
 @intrinsic
 def where(_: Any, flags: Any, chosen: Any, other: Any) -> Any:
-    kind = _common(chosen, other) or Lanes(types.unliteral(chosen))
-    return kind(_FLAGS, kind, kind), lambda context, builder, _, values: builder.select(*values)
+    kind = _common(chosen, other) or Lanes(types.unliteral(chosen), flags.count)
+    signature = kind(Lanes(boolean, kind.count), kind, kind)
+    return signature, lambda context, builder, _, values: builder.select(*values)
 
 
 @instruction(_INTS, int64)

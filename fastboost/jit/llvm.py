@@ -17,9 +17,9 @@ N_LANES = 8
 class Lanes(types.Type):
     """Numba's type for the values of the `lanes` module."""
 
-    def __init__(self, item: Any) -> None:
-        self.item = item
-        super().__init__(f"Lanes({item})")
+    def __init__(self, item: Any, count: int = N_LANES) -> None:
+        self.item, self.count = item, count
+        super().__init__(f"Lanes({item}, {count})")
 
     def can_convert_from(self, context: Any, other: Any) -> Any:
         return Conversion.safe if isinstance(other, types.Number | types.Boolean) else None

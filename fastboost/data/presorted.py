@@ -18,7 +18,7 @@ def presort(table: Table, labels: Array, n_classes: int, n_threads: int) -> Pres
     n_rows, n_features = table.n_rows, table.n_features
     lengths = table.n_entries * ~table.is_categorical
     # A round bounds every bucket for each class, and scans a few buckets row by row.
-    sizes = np.sqrt(lengths * n_classes / 50).astype(np.int64)
+    sizes = (np.sqrt(lengths * n_classes / 50) * _coarseness(table, n_classes)).astype(np.int64)
     sizes = np.maximum(sizes, np.maximum(lengths // _MOST_BUCKETS + 1, 4 * n_classes + 4))
     first_bucket = np.append(0, np.cumsum(lengths // sizes + _SPARE_BUCKETS))
     data = Presorted(
@@ -45,6 +45,13 @@ def presort(table: Table, labels: Array, n_classes: int, n_threads: int) -> Pres
         data.buckets[feature] = np.where(missing, n_common + 1, np.minimum(numbers, n_common))
         data.n_buckets[feature], data.has_missing[feature] = n_common + 1, missing.any()
     return data
+
+
+def _coarseness(table: Table, n_classes: int) -> float:
+    """Among many features few come near the best, so looser bounds still rule the rest out."""
+    if isinstance(table, SparseTable) or n_classes > 2:
+        return 1.0
+    return max(table.n_features / 100, 1) ** 0.25
 
 
 def min_level_rows(n_rows: int) -> int:

@@ -79,7 +79,7 @@ class ForestEstimator(BaseEstimator):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model to one file, which `fastboost.load` reads. It holds no code."""
-        if type(self).__module__ != "fastboost":
+        if type(self).__module__ not in ("fastboost", "fastboost.vision"):
             name = type(self).__name__
             raise ValueError(f"A model file cannot hold the subclass {name}. Pickle it.")
         if self._is_foreign:

@@ -1,6 +1,7 @@
 """Read a saved model."""
 
 import os
+from importlib import import_module
 from typing import Any
 
 from fastboost.estimators.adaboost_classifier import AdaBoostClassifier
@@ -34,6 +35,8 @@ def load(path: str | os.PathLike[str]) -> Any:
     state = read_state(path)
     try:
         kinds = {kind.__name__: kind for kind in ESTIMATORS}
+        if state["estimator"] == "CascadeDetector":  # from a layer above, so only on demand
+            kinds["CascadeDetector"] = import_module("fastboost.vision").CascadeDetector
         estimator = kinds[state["estimator"]](**from_json(state["parameters"], kinds))
         model = {key: state[key] for key in ("format", "model", "arrays")}
     except (AttributeError, KeyError, TypeError, ValueError) as error:

@@ -6,12 +6,12 @@ from typing import Self
 class Progress:
     """Shows nothing unless `verbose`. Use it in a `with` block."""
 
-    def __init__(self, verbose: int, n_rounds: int, done: int = 0) -> None:
+    def __init__(self, verbose: int, n_rounds: int, done: int = 0, unit: str = "round") -> None:
         self._bar = None
         if verbose:
             from tqdm.auto import tqdm  # slow to import, and it warns in some notebooks
 
-            self._bar = tqdm(total=n_rounds, initial=done, unit="round")
+            self._bar = tqdm(total=n_rounds, initial=done, unit=unit)
 
     def __enter__(self) -> Self:
         return self

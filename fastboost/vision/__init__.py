@@ -1,0 +1,17 @@
+"""Viola and Jones's detector, for faces or any rigid object."""
+
+from fastboost.vision.detector import CascadeDetector
+from fastboost.vision.features import KINDS, haar_features
+from fastboost.vision.windows import haar_values, integral_images, normalize_contrast
+
+__all__ = [
+    "KINDS",
+    "CascadeDetector",
+    "haar_features",
+    "haar_values",
+    "integral_images",
+    "normalize_contrast",
+]
+
+# Pickles name a class by its module, and must outlive any change of layout.
+CascadeDetector.__module__ = __name__

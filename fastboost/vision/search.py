@@ -1,0 +1,63 @@
+"""Find the objects in an image: scan every scale, and merge the windows that overlap."""
+
+import numpy as np
+
+from fastboost.jit import map_threads
+from fastboost.kernels.boxes import Grid, follow_leaders
+from fastboost.records import Array, Floats, Ints
+from fastboost.vision.cascade import Cascade
+from fastboost.vision.pyramid import Band, Pyramid
+
+_CELL = 16  # pixels
+_SAME_OBJECT = 0.4  # the least intersection over union of two windows on one object
+_COVERED = 0.5  # a box is dropped if it shares more of the smaller one with a stronger box
+
+
+def find_windows(
+    image: Array, cascade: Cascade, scales: Floats, min_contrast: float, n_threads: int
+) -> Floats:
+    """Those that pass the cascade, as rows of (x, y, width, height, score)."""
+    pyramid, (height, width) = Pyramid(image, cascade, scales), cascade.shape
+
+    def search(band: Band) -> Floats:
+        hits = pyramid.search(band, min_contrast)
+        found = np.empty((len(hits.x), 5))
+        if len(found):
+            found[:, 0], found[:, 1], found[:, 2:4] = hits.x, hits.y + band.top, (width, height)
+            found[:, :4] *= band.scale
+            found[:, 4] = hits.scores
+        return found
+
+    return np.concatenate([np.empty((0, 5)), *map_threads(search, pyramid.bands, n_threads)])
+
+
+def merge(windows: Floats, min_neighbors: int) -> Ints:
+    """The mean box of each group of enough windows, the largest group first."""
+    boxes = windows[:, :4]
+    leaders = _leaders(boxes, windows[:, 4], False, _SAME_OBJECT)
+    counts = np.bincount(leaders)
+    groups = np.flatnonzero(counts >= min_neighbors)
+    groups = groups[np.argsort(-counts[groups], kind="stable")]
+    means = np.column_stack([np.bincount(leaders, side)[groups] for side in boxes.T])
+    means = means / counts[groups, None]
+    means = means[_leaders(means, counts[groups], True, _COVERED) == np.arange(len(means))]
+    starts, ends = np.rint(means[:, :2]), np.rint(means[:, :2] + means[:, 2:])
+    return np.hstack([starts, ends - starts]).astype(np.int64)
+
+
+def _leaders(boxes: Floats, strengths: Array, of_smaller: bool, least: float) -> Ints:
+    """For each box, the strongest that overlaps it and follows no other."""
+    if len(boxes) == 0:
+        return np.empty(0, np.int64)
+    middles, sizes = boxes[:, :2] + boxes[:, 2:] / 2, boxes[:, 2:]
+    # Boxes that overlap this much have their middles this close.
+    radius = sizes.max(axis=0) / 2 if of_smaller else sizes
+    cells, low, high = ((middles + k * radius) // _CELL for k in (0, -1, 1))
+    n_columns, n_rows = cells.max(axis=0).astype(np.int64) + 1
+    numbers = (cells[:, 1] * n_columns + cells[:, 0]).astype(np.int64)
+    reach = np.hstack([low.clip(0), np.minimum(high + 1, (n_columns, n_rows))]).astype(np.int64)
+    starts = np.append(0, np.bincount(numbers, minlength=n_rows * n_columns).cumsum())
+    grid = Grid(n_columns, starts, np.argsort(numbers, kind="stable"), reach)
+    order, leaders = np.argsort(-strengths, kind="stable"), np.full(len(boxes), -1)
+    follow_leaders(np.ascontiguousarray(boxes), order, grid, of_smaller, least, leaders)
+    return leaders

@@ -58,3 +58,10 @@ def test_five_curves(capsys, monkeypatch, tmp_path, marked):
     errors = errors_drawn_by("five_curves", capsys, monkeypatch, tmp_path, "a.parquet", "benign")
     assert [len(line.get_ydata()) for line in plt.gca().lines] == [500] * 5
     assert errors[-1] < min(errors[0], 0.05)
+
+
+def test_faces(capsys, monkeypatch, tmp_path):
+    errors_drawn_by("faces", capsys, monkeypatch, tmp_path)
+    boxes = [patch.get_bbox() for patch in plt.gcf().axes[-1].patches]
+    assert any(box.contains(224, 115) and 60 < box.width < 140 for box in boxes)
+    assert len(boxes) < 8

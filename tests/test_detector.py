@@ -51,8 +51,8 @@ def area_under_roc(detector):
 
 
 def test_every_stage_meets_its_rates():
-    stages = fit(detection_rate=0.99, false_alarm_rate=0.2).stages_
-    assert len(stages["n_stumps"]) > 1
+    stages = fit(detection_rate=0.99, false_alarm_rate=0.2, max_stages=4).stages_
+    assert len(stages["n_stumps"]) == 4
     assert stages["detection_rate"].min() >= 0.99
     assert stages["false_alarm_rate"].max() <= 0.2
 
@@ -188,7 +188,8 @@ def test_a_first_stage_that_falls_short_warns():
 
 
 def test_a_later_stage_that_falls_short_is_the_last():
-    stages = fit(max_stumps=1, false_alarm_rate=0.2).stages_
+    with_objects = [scene([(x, 20, 1.5) for x in range(0, 140, 20)], (60, 160))[0]]
+    stages = fit(backgrounds=with_objects, max_stumps=10, false_alarm_rate=0.2).stages_
     assert stages["false_alarm_rate"][:-1].max() <= 0.2 < stages["false_alarm_rate"][-1]
     assert stages["detection_rate"].min() >= 0.97
 

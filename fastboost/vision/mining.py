@@ -24,9 +24,7 @@ _PATCH = 32  # pixels
 
 class Alarms(NamedTuple):
     windows: Floats
-    lots: (
-        Floats  # [window]: a draw from [0, 1) that neighbours share, so they are held out together
-    )
+    lots: Floats  # [window]: a random number that neighbours share, to be held out together
 
 
 class Miner:

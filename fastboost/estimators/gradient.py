@@ -11,7 +11,7 @@ import numpy as np
 from fastboost.estimators.checkpoint import Checkpoint
 from fastboost.estimators.gradient_plan import Plan
 from fastboost.estimators.gradient_reading import GradientReading
-from fastboost.estimators.parameters import CALLABLE, NONE
+from fastboost.estimators.parameters import CALLABLE, NONE, to_json
 from fastboost.estimators.reading import Given
 from fastboost.estimators.scoring import make_scorer
 from fastboost.estimators.watching import CallbackSupportMixin, Hooks, watching, with_callbacks
@@ -84,7 +84,7 @@ class GradientBoosting(CallbackSupportMixin, GradientReading):
             }
             initial = {name: float(values[0]) for name, values in curves.items()}
             model = Fitted(schema, forest, loss.link, classes, history, initial, plan.seed)
-            return model._replace(recipes=plan.recipes, chosen=plan.chosen)
+            return model._replace(recipes=plan.recipes, chosen=to_json(plan.choices._asdict()))
 
         watched = given if validation is None else given_val
         score = make_scorer(self, loss, plan.pool[-1], watched, snapshot)
@@ -97,7 +97,7 @@ class GradientBoosting(CallbackSupportMixin, GradientReading):
 
     @property
     def chosen_(self) -> dict[str, Any]:
-        """What each parameter left at "auto" came to, and the derived columns' names."""
+        """What the parameters that may be "auto" came to, and the derived columns' names."""
         names = self._fitted.feature_names[self.n_features_in_ :]
         return {**self._fitted.chosen, "n_estimators": self.n_iter_, "derived_columns": names}
 

@@ -7,12 +7,12 @@ import numpy as np
 
 from fastboost.data.sample import Sample
 from fastboost.estimators import parameters as p
+from fastboost.estimators.automatic import LEVEL_ROWS, Choices
 from fastboost.estimators.base import ForestEstimator
 from fastboost.estimators.learner import REGRESSOR
 from fastboost.losses import Loss
 from fastboost.records import MAX_BINS, MAX_LEAVES, TreeLimits
 
-_MIN_LEVEL_ROWS = 10
 _LEAST_ROW_HESSIAN = 5e-5  # leaves of rows surer than this only make the model overconfident
 
 TREE_PARAMETERS = (
@@ -170,13 +170,19 @@ class GradientParameters(ForestEstimator):
         "tol": p.NON_NEGATIVE | p.AUTO,
     }
 
-    def _limits(self, train: Sample, weight_unit: float, loss: Loss, member: int = 0) -> TreeLimits:
+    def _limits(
+        self, choices: Choices, train: Sample, weight_unit: float, loss: Loss
+    ) -> TreeLimits:
         n_rows = train.table.n_rows
         row_hessian = train.total_weight / n_rows * loss.hessian_unit(train)
-        min_rows = int(min(self.min_samples_leaf, n_rows))
-        min_level_rows = min(min_rows, _MIN_LEVEL_ROWS)
+        min_rows = int(min(choices.min_samples_leaf, n_rows))
+        min_level_rows = choices.min_level_rows or min(min_rows, LEVEL_ROWS)
         max_depth = int(min(self.max_depth or MAX_LEAVES, MAX_LEAVES))
-        most_leaves = self.max_leaf_nodes or MAX_LEAVES, 2 ** min(max_depth, 32), n_rows // min_rows
+        most_leaves = (
+            choices.max_leaf_nodes or MAX_LEAVES,
+            2 ** min(max_depth, 32),
+            n_rows // min_rows,
+        )
         return TreeLimits(
             max_leaves=int(min(most_leaves)),
             max_depth=max_depth,
@@ -184,12 +190,12 @@ class GradientParameters(ForestEstimator):
             min_level_rows=min_level_rows,
             min_hessian=(min_rows - 1) * _LEAST_ROW_HESSIAN * row_hessian,
             level_l2=(min_level_rows - 1) * row_hessian,
-            feature_share=float(self.max_features),
-            l2=float(self.l2_regularization) / weight_unit,
+            feature_share=float(choices.max_features),
+            l2=float(choices.l2_regularization) / weight_unit,
             max_step=loss.step_bound(train),
-            learning_rate=float(self.learning_rate),
+            learning_rate=float(choices.learning_rate),
             l1=float(self.l1_regularization) / weight_unit or None,
             min_gain=float(self.min_split_gain) / weight_unit,
             depthwise=self.grow_policy == "depthwise",
-            random_cuts=self.splitter == "random" or (self.splitter == "mixed" and member % 2 == 1),
+            random_cuts=choices.splitter == "random",
         )

@@ -1,35 +1,30 @@
 """How one gradient boosting fit goes: its settings, its columns, and each member's rows."""
 
-import copy
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from fastboost.data.derived import NO_RECIPES, extended
 from fastboost.data.sample import Sample
 from fastboost.estimators import automatic
-from fastboost.estimators.automatic import FEWEST_VALIDATED_ROWS, KNOBS, PLAIN, Facts
-from fastboost.estimators.constraints import read_constraints
+from fastboost.estimators.automatic import KNOBS, Choices, Facts, is_auto
 from fastboost.estimators.gradient_parameters import TREE_PARAMETERS
 from fastboost.estimators.gradient_reading import GradientReading
 from fastboost.estimators.reading import Training
-from fastboost.estimators.validation import split_off
+from fastboost.estimators.workshop import Workshop
 from fastboost.jit import map_threads
 from fastboost.model.fitted import Fitted
 from fastboost.model.forest import Forest
-from fastboost.records import Floats, Ints
-from fastboost.training.auditions import Choice, audition, single_statistics
-from fastboost.training.foreign import ForeignRegressors
-from fastboost.training.gradient import Booster, Curves, Fit, Regressors, Settings, boost
+from fastboost.records import MEAN, Floats, Ints
+from fastboost.training.auditions import Verdict, audition, single_statistics
+from fastboost.training.gradient import Booster, Fit
 from fastboost.training.members import Members
-from fastboost.training.newton_trees import NewtonTrees, TreeSettings
 from fastboost.training.start import first_derivatives
 from fastboost.training.statistics import fit_statistics
 from fastboost.training.stopping import Stopping
-from fastboost.training.vector_trees import VectorTrees
 
-_AUDITION_ROWS = 500, 30_000  # the fewest that can judge, and the most that are needed
+_FEWEST_AUDITION_ROWS, _MOST_AUDITION_ROWS = 500, 30_000
+_TRIAL_VALIDATION = 0.3
 
 
 class Plan:
@@ -37,218 +32,138 @@ class Plan:
 
     def __init__(
         self,
-        estimator: GradientReading,
+        given: GradientReading,
         training: Training,
         validation: Sample | None,
         earlier: Fitted | None,
         is_kept: bool,
     ) -> None:
         """`is_kept` says that the fit goes to a checkpoint."""
-        self._training, self._n_threads = training, estimator._n_threads
-        self._by_class = training.classes is not None and training.sample.targets.ndim == 1
-        self._given = estimator
-        self._settle(validation is not None, is_kept)
-        settled, sample = self._settled, training.sample
-        splits = self._stops and validation is None and settled.validation_fraction is not None
-        by_chance = min(settled.subsample, settled.max_features) < 1 or settled.splitter != "best"
-        by_chance |= splits or settled.derived_columns or settled.estimator is not None
-        self.seed = (earlier and earlier.seed) or estimator._draw_seed(by_chance)
-
-        pool = [sample] if validation is None else [sample, validation]
-        if splits and self._n_members == 1:
-            self.pool = self._split(sample, settled.validation_fraction)
-        else:
-            self.pool = [estimator._arranged(part) for part in pool]
-        self._constraints = read_constraints(
-            settled.monotonic_cst, settled.interaction_cst, training.schema
-        )
-        if self._constraints.directions is not None and self._loss().link == "softmax":
-            raise ValueError(
-                "monotonic_cst cannot order the probabilities of more than two classes."
-            )
-        self.recipes = NO_RECIPES
-        self._features: Ints | None = None
-        if earlier and not is_kept:
-            _check_warm_start(earlier, settled)
-        if settled.derived_columns:
-            self._derive()
-
-    def fit(self, earlier: Forest | None, score: Callable[[Floats], float] | None) -> Fit:
-        if earlier and earlier.n_rounds > self._settled.n_estimators:
-            raise ValueError(
-                f"n_estimators={self._settled.n_estimators} is less than the {earlier.n_rounds} "
-                "rounds of the fit so far."
-            )
-        if self._n_members == 1:
-            return self._booster(
-                self._settled,
-                self.pool,
-                self._features,
-                self._n_threads,
-                earlier=earlier,
-                score=score,
-            )
-        # A user's loss function need not be safe on threads.
-        n_abreast = 1 if callable(self._settled.loss) else min(self._n_threads, self._n_members)
-        n_each = 1 if n_abreast < self._n_members else self._n_threads // n_abreast
-
-        def member(number: int) -> Booster:
-            samples = self._split(self.pool[0], self._settled.validation_fraction, number)
-            return self._booster(self._settled, samples, self._features, n_each, number)
-
-        boosters = map_threads(member, range(self._n_members), n_abreast)
-        return Members(boosters, self._settled.n_iter_no_change // 2, n_abreast)
-
-    def stopping(self) -> Stopping | None:
-        tol = None if self._settled.tol == "auto" else float(self._settled.tol)
-        return Stopping(self._settled.n_iter_no_change, tol) if self._stops else None
-
-    def _settle(self, has_validation: bool, is_kept: bool) -> None:
-        given, choices = self._given, PLAIN
         if given.estimator is not None:
             given._refuse_beside_estimator(*TREE_PARAMETERS)
-        may_stop = given.early_stopping == "auto" or bool(given.early_stopping)
-        self._stops = has_validation if given.early_stopping == "auto" else may_stop
-        is_automatic = given.n_estimators == "auto" and may_stop and not given.warm_start
-        if is_automatic and given.estimator is None and given.validation_fraction is not None:
-            sample, loss = given._arranged(self._training.sample), self._loss()
-            hessian = first_derivatives(sample, loss)[1] * self._training.weight_unit
-            is_watched = given.scoring != "loss" or given.validation_split == "latest"
-            is_alone = has_validation or is_kept or is_watched
-            facts = Facts(
-                len(sample.targets),
-                hessian,
-                loss.link == "softmax" and loss.n_outputs > 1,
-                is_alone,
-            )
-            if self._stops or _can_validate(self._training):
-                choices, self._stops = (
-                    automatic.automatic(given.effort, given.learning_rate, facts),
-                    True,
-                )
-            else:
-                choices = automatic.for_few_rows(facts)
-        self.chosen = {
-            name: v for name, v in choices.items() if _is_auto(getattr(given, name, "auto"))
-        }
-        self._n_members, self._settled = choices["n_members"], _with(given, **self.chosen)
+        self._given, self._shop, self._n_threads = (
+            given,
+            Workshop(given, training),
+            given._n_threads,
+        )
+        self._stops = (
+            validation is not None if is_auto(given.early_stopping) else bool(given.early_stopping)
+        )
+        latest = given.validation_split == "latest"
+        is_alone = validation is not None or is_kept or latest or given.scoring != "loss"
+        self._facts = self._study(training, is_alone)
+        choices = self.choices = self._choose()
 
-    def _derive(self) -> None:
+        splits = self._stops and validation is None and choices.validation_fraction is not None
+        samples = min(given.subsample, choices.max_features) < 1 or choices.splitter != "best"
+        by_chance = splits or samples or choices.derived_columns or given.estimator is not None
+        self.seed = self._shop.seed = (earlier and earlier.seed) or given._draw_seed(by_chance)
+        if splits and choices.n_members == 1:
+            self.pool = self._shop.split(training.sample, choices.validation_fraction, 0, latest)
+        else:
+            self.pool = [given._arranged(part) for part in (training.sample, validation) if part]
+
+        self.recipes, self._features = NO_RECIPES, np.arange(training.schema.n_features)
+        if earlier:
+            _check_continuation(earlier, choices, is_kept)
+        if choices.derived_columns:
+            self._derive(training)
+
+    def fit(self, earlier: Forest | None, score: Callable[[Floats], float] | None) -> Fit:
+        choices, shop, n_members = self.choices, self._shop, self.choices.n_members
+        if n_members == 1:
+            resumed = {"earlier": earlier, "score": score}
+            return shop.booster(choices, self.pool, self._features, self._n_threads, 0, **resumed)
+        # A user's loss function need not be safe on threads.
+        n_abreast = 1 if callable(self._given.loss) else min(self._n_threads, n_members)
+        n_each = self._n_threads // n_abreast
+
+        def member(number: int) -> Booster:
+            samples = shop.split(self.pool[0], choices.validation_fraction, number)
+            features = self._features
+            if KNOBS.get("half", 1) and (number % 4 in (1, 2)):
+                n_own = self.pool[0].table.n_features - len(self.recipes.columns)
+                features = np.setdiff1d(
+                    features, n_own + np.flatnonzero(self.recipes.columns["kind"] < MEAN)
+                )
+            return shop.booster(choices, samples, features, n_each, number)
+
+        boosters = map_threads(member, range(n_members), n_abreast)
+        return Members(boosters, choices.n_iter_no_change // 2, n_abreast)
+
+    def stopping(self) -> Stopping | None:
+        tol = None if is_auto(self._given.tol) else float(self._given.tol)
+        return Stopping(self.choices.n_iter_no_change, tol) if self._stops else None
+
+    def _study(self, training: Training, is_alone: bool) -> Facts | None:
+        """None if the user's settings ask for one plain model."""
+        given = self._given
+        may_stop = given.early_stopping and given.validation_fraction is not None
+        if given.warm_start or given.estimator is not None:
+            return None
+        if not (is_auto(given.n_estimators) and may_stop):
+            return None
+        sample, loss = given._arranged(training.sample), self._shop.loss()
+        self._stops |= self._shop.can_validate(sample)
+        hessian = first_derivatives(sample, loss)[1] * training.weight_unit
+        return Facts(
+            len(sample.targets), hessian, loss.link == "softmax" and loss.n_outputs > 1, is_alone
+        )
+
+    def _choose(self) -> Choices:
+        given, choices = self._given, Choices()
+        if self._facts and self._stops:
+            choices = automatic.for_validated(given.effort, given.learning_rate, self._facts)
+        elif self._facts:
+            choices = automatic.for_few_rows(self._facts)
+        return choices.obeying(given)
+
+    def _derive(self, training: Training) -> None:
         """Choose the derived columns, and add them to the pool."""
-        train, n_own = self.pool[0], self._training.schema.n_features
-        directions, groups, _ = self._constraints
-        is_free = (
-            np.full(n_own, groups is None)
-            if directions is None
-            else (directions == 0) & (groups is None)
+        train, shop, n_threads = self.pool[0], self._shop, self._n_threads
+        residuals, n_rows = first_derivatives(train, shop.loss())[0], len(train.targets)
+        verdict = Verdict(
+            single_statistics(training.schema, residuals, shop.is_free), self._features
         )
-        residuals = first_derivatives(train, self._loss())[0]
-        choice = Choice(
-            single_statistics(self._training.schema, residuals, is_free), np.arange(n_own)
-        )
-        n_rows, (fewest, most) = len(train.targets), _AUDITION_ROWS
-        if (
-            self._settled.effort > 1
-            and n_rows >= fewest
-            and _can_validate(self._training._replace(sample=train))
-        ):
-            tried = train if n_rows <= most else self._split(train, most, latest=False)[1]
-            own = residuals if tried is train else first_derivatives(tried, self._loss())[0]
-            choice = audition(
-                tried, own, choice.columns, is_free, self._trial, self.seed, self._n_threads
+        if self._given.effort > 1 and n_rows >= _FEWEST_AUDITION_ROWS:
+            tried = (
+                train
+                if n_rows <= _MOST_AUDITION_ROWS
+                else shop.split(train, _MOST_AUDITION_ROWS)[1]
             )
-        self._features = np.append(choice.features, n_own + np.arange(len(choice.columns)))
-        if len(choice.columns):
+            if shop.can_validate(tried):
+                own = residuals if tried is train else first_derivatives(tried, shop.loss())[0]
+                verdict = audition(
+                    tried, own, verdict, shop.is_free, self._trial, self.seed, n_threads
+                )
+        if self._facts:
+            self._facts = self._facts._replace(is_noisy=verdict.is_noisy)
+            self.choices = self._choose()
+        self._features = verdict.all_features(training.schema.n_features)
+        if len(verdict.columns):
             self.recipes, columns = fit_statistics(
-                choice.columns, train, residuals, self.seed, self._n_threads
+                verdict.columns, train, residuals, self.seed, n_threads
             )
             tables = [train.table.with_columns(columns)]
-            tables += [
-                extended(part.table, self.recipes, self._n_threads) for part in self.pool[1:]
-            ]
+            tables += [extended(part.table, self.recipes, n_threads) for part in self.pool[1:]]
             self.pool = [part._replace(table=t) for part, t in zip(self.pool, tables, strict=True)]
 
-    def _trial(self, sample: Sample, features: Ints) -> tuple[float, Floats]:
-        brief = _with(
-            self._settled,
-            n_estimators=KNOBS.get("tn", 30),
-            learning_rate=KNOBS.get("tlr", 0.3),
-            max_leaf_nodes=KNOBS.get("tL", 16),
-            max_bins=KNOBS.get("tb", 63),
-            splitter="best",
-            line_search=False,
+    def _trial(self, sample: Sample, features: Ints) -> Booster:
+        samples = self._shop.split(sample, _TRIAL_VALIDATION)
+        return self._shop.booster(
+            automatic.for_trial(self.choices), samples, features, self._n_threads
         )
-        curves: Curves = {}
-        booster = self._booster(
-            brief, self._split(sample, 0.3, latest=False), features, self._n_threads
+
+
+def _check_continuation(earlier: Fitted, choices: Choices, is_kept: bool) -> None:
+    if earlier.forest.n_rounds > choices.n_estimators:
+        raise ValueError(
+            f"n_estimators={choices.n_estimators} is less than the {earlier.forest.n_rounds} "
+            "rounds of the fit so far."
         )
-        boost(booster, curves, None, None)
-        return min(curves["validation_loss"]), booster.forest().importances()
-
-    def _split(
-        self, sample: Sample, part: float, fold: int = 0, latest: bool = True
-    ) -> list[Sample]:
-        latest &= self._given.validation_split == "latest"
-        parts = split_off(sample, part, self._by_class, self.seed, latest, fold)
-        return [self._given._arranged(part) for part in parts]
-
-    def _loss(self) -> Any:
-        """A new one, as a loss may remember its rows."""
-        return self._given._make_loss(self._training.classes, self._training.sample.targets)
-
-    def _booster(
-        self,
-        settled: Any,
-        samples: list[Sample],
-        features: Ints | None,
-        n_threads: int,
-        member: int = 0,
-        **resumed: Any,
-    ) -> Booster:
-        loss, seed = self._loss(), self.seed + member
-        settings = Settings(
-            n_rounds=int(settled.n_estimators),
-            learning_rate=float(settled.learning_rate),
-            subsample=float(settled.subsample),
-            start_at_zero=settled.init == "zero",
-            line_search=bool(settled.line_search) or settled.estimator is not None,
-            seed=seed,
-            n_threads=n_threads,
-        )
-        learners: Regressors
-        if settled.estimator is not None:
-            learners = ForeignRegressors(settled.estimator, samples, loss, settings)
-        else:
-            limits = settled._limits(samples[0], self._training.weight_unit, loss, member)
-            trees = TreeSettings(limits, self._constraints, int(settled.max_bins), seed, features)
-            learners = (VectorTrees if settled.vector_leaves else NewtonTrees)(
-                samples, loss, trees, n_threads
-            )
-        return Booster(learners, samples, loss, settings, **resumed)
-
-
-def _with(estimator: Any, **values: Any) -> Any:
-    twin = copy.copy(estimator)
-    vars(twin).update(values)
-    return twin
-
-
-def _is_auto(value: Any) -> bool:
-    return isinstance(value, str) and value == "auto"
-
-
-def _can_validate(training: Training) -> bool:
-    sample = training.sample
-    if len(sample.targets) < FEWEST_VALIDATED_ROWS:
-        return False
-    by_class = training.classes is not None and sample.targets.ndim == 1
-    has_spare_rows = not by_class or np.median(np.bincount(sample.targets)[sample.targets]) > 2
-    return bool(has_spare_rows) and (sample.groups is None or len(np.unique(sample.groups)) >= 5)
-
-
-def _check_warm_start(earlier: Fitted, settled: Any) -> None:
-    is_plain = earlier.chosen.get("n_members", 1) == 1 and not earlier.chosen.get("vector_leaves")
-    if not is_plain or len(earlier.recipes.columns) or settled.derived_columns:
+    was = Choices(**earlier.chosen)
+    is_plain = was.n_members == 1 and not (was.vector_leaves or len(earlier.recipes.columns))
+    if not (is_kept or (is_plain and not choices.derived_columns)):
         raise ValueError(
             "A warm start needs one plain model without derived columns. Set warm_start=True, or "
             "give n_estimators a number, from the first fit on."

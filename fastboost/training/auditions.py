@@ -9,24 +9,37 @@ import numpy as np
 from fastboost.data.sample import Sample
 from fastboost.data.schema import Schema
 from fastboost.records import COUNT, MEAN, PRODUCT, RATIO, RECIPE, SUM, Array, Bools, Floats, Ints
+from fastboost.training.gradient import Booster, Curves, boost
 from fastboost.training.statistics import fit_statistics
 
-# Fits these features of a sample briefly; returns the validation loss and each one's gain.
-Trial = Callable[[Sample, Ints], tuple[float, Floats]]
+Trial = Callable[[Sample, Ints], Booster]  # a brief, validated fit to these features
 
 _MANY_LEVELS = 16  # with fewer, a tree's own splits of the levels do better than their means
 _MOST_OUTPUTS = 8  # whose means are taken
 _PAIRED_NUMBERS = 6
 _PAIRED_CATEGORIES = 9
 _KEPT_NUMBERS = 12
-_KEPT_STATISTICS = 40
+_MOST_PAIRED_MEANS = 40
+_CLEAR_LEAD = 0.97
+_NOISY = 0.15  # as `Outcome.carried`
 _FEW_FEATURES = 24
 KNOBS: dict[str, Any] = {}
 
 
-class Choice(NamedTuple):
+class Verdict(NamedTuple):
     columns: Array  # of RECIPE
     features: Ints  # of the user's own, those to train on
+    is_noisy: bool = False
+
+    def all_features(self, n_own: int) -> Ints:
+        return np.append(self.features, n_own + np.arange(len(self.columns)))
+
+
+class Outcome(NamedTuple):
+    loss: float  # the least on the validation rows
+    carried: float  # the share of the later rounds' progress that they saw too
+    own_gains: Floats
+    derived_gains: Floats
 
 
 def single_statistics(schema: Schema, residuals: Floats, is_free: Bools) -> Array:
@@ -34,42 +47,35 @@ def single_statistics(schema: Schema, residuals: Floats, is_free: Bools) -> Arra
     recipes = []
     for feature, column in schema.columns.items():
         if is_free[feature] and len(column.levels or ()) >= _MANY_LEVELS and column.new_share < 0.5:
-            recipes += _means(feature, feature, residuals) + [_recipe(COUNT, feature, feature)]
+            recipes += [*_means(feature, feature, residuals), _recipe(COUNT, feature, feature)]
     return np.array(recipes, RECIPE)
 
 
 def audition(
     sample: Sample,
     residuals: Floats,
-    singles: Array,
+    best: Verdict,
     is_free: Bools,
     trial: Trial,
     seed: int,
     n_threads: int,
-) -> Choice:
-    """Try pairs of the strongest columns, and then doing without the weakest.
+) -> Verdict:
+    """Try doing without the weakest columns, and then pairs of the strongest that are free."""
+    n_own, singles, outcomes = sample.table.n_features, best.columns, list[Outcome]()
 
-    Only features that are `is_free` may be paired.
-    """
-    n_own = sample.table.n_features
+    def tried(verdict: Verdict) -> Outcome:
+        derived = fit_statistics(verdict.columns, sample, residuals, seed, n_threads)[1]
+        wider = sample._replace(table=sample.table.with_columns(derived))
+        outcomes.append(_run(trial(wider, verdict.all_features(n_own)), n_own))
+        return outcomes[-1]
 
-    def tried(choice: Choice) -> tuple[float, Floats, Floats]:
-        """The loss, and the gains of the user's columns and of the derived."""
-        derived = fit_statistics(choice.columns, sample, residuals, seed, n_threads)[1]
-        features = np.append(choice.features, n_own + np.arange(len(derived)))
-        loss, gains = trial(sample._replace(table=sample.table.with_columns(derived)), features)
-        return loss, gains[:n_own], gains[n_own:]
-
-    best = Choice(singles, np.arange(n_own))
-    least, gains, derived_gains = tried(best)
+    least, _, gains, derived_gains = tried(best)
     np.add.at(gains, singles["features"][:, 0], derived_gains)
-    strongest = np.argsort(-gains, kind="stable")[: np.count_nonzero(gains)]
-
+    strongest = _by_gain(gains)
     if n_own > 2 * _FEW_FEATURES and len(strongest) > _FEW_FEATURES:
         few = np.sort(strongest[:_FEW_FEATURES])
-        narrow = Choice(singles[np.isin(singles["features"][:, 0], few)], few)
-        loss, narrow_gains, _ = tried(narrow)
-        if loss < least * KNOBS.get("narrow", 0.97):
+        narrow = Verdict(singles[np.isin(singles["features"][:, 0], few)], few)
+        if (loss := tried(narrow).loss) < least * _CLEAR_LEAD:
             best, least = narrow, loss
 
     is_number = is_free & ~sample.table.is_categorical
@@ -78,21 +84,29 @@ def audition(
     )
     wide = strongest[np.isin(strongest, singles["features"])][:_PAIRED_CATEGORIES]
     pairs = [r for a, b in combinations(sorted(wide), 2) for r in _means(a, b, residuals)]
-    offered = np.array(numbers + pairs[: 2 * _KEPT_STATISTICS], RECIPE)
-    if len(offered) == 0:
-        return best
-    loss, _, derived_gains = tried(best._replace(columns=np.append(best.columns, offered)))
-    if KNOBS.get("verbose"):
-        print(loss / least)
-    if loss > least * KNOBS.get("gate", 1.0):
-        return best
-    gains = derived_gains[len(best.columns) :]
-    offered = offered[np.argsort(-gains, kind="stable")[: np.count_nonzero(gains)]]
-    kept = (
-        offered[offered["kind"] < MEAN][: KNOBS.get("kn", _KEPT_NUMBERS)],
-        offered[offered["kind"] == MEAN][:_KEPT_STATISTICS],
-    )
-    return best._replace(columns=np.concatenate([best.columns, *kept]))
+    offered = np.array(numbers + pairs[:_MOST_PAIRED_MEANS], RECIPE)
+    if len(offered) and (
+        outcome := tried(best._replace(columns=np.append(best.columns, offered)))
+    ).loss < least * KNOBS.get("gate", 1.0):
+        offered = offered[_by_gain(outcome.derived_gains[len(best.columns) :])]
+        is_mean = offered["kind"] == MEAN
+        kept = best.columns, offered[~is_mean][: KNOBS.get("kn", _KEPT_NUMBERS)], offered[is_mean]
+        best = best._replace(columns=np.concatenate(kept))
+    return best._replace(is_noisy=max(outcome.carried for outcome in outcomes) < _NOISY)
+
+
+def _run(booster: Booster, n_own: int) -> Outcome:
+    curves: Curves = {}
+    boost(booster, curves, None, None)
+    train, validation = curves["train_loss"], curves["validation_loss"]
+    learned, seen = (curve[len(curve) // 2] - curve[-1] for curve in (train, validation))
+    gains = np.split(booster.forest().importances(), [n_own])
+    return Outcome(min(validation), seen / learned if learned > 0 else 1.0, *gains)
+
+
+def _by_gain(gains: Floats) -> Ints:
+    """Those that gain anything, from the most down."""
+    return np.argsort(-gains, kind="stable")[: np.count_nonzero(gains)]
 
 
 def _recipe(

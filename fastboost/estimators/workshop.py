@@ -1,0 +1,91 @@
+"""Make boosters for one fit: its trial fits and its members."""
+
+from typing import Any
+
+import numpy as np
+
+from fastboost.data.sample import Sample
+from fastboost.estimators.automatic import FEWEST_VALIDATED_ROWS, Choices
+from fastboost.estimators.constraints import read_constraints
+from fastboost.estimators.gradient_reading import GradientReading
+from fastboost.estimators.reading import Training
+from fastboost.estimators.validation import split_off
+from fastboost.losses import Loss
+from fastboost.records import Bools, Ints
+from fastboost.training.foreign import ForeignRegressors
+from fastboost.training.gradient import Booster, Regressors, Settings
+from fastboost.training.newton_trees import NewtonTrees, TreeSettings
+from fastboost.training.vector_trees import VectorTrees
+
+_FEWEST_GROUPS = 5
+
+
+class Workshop:
+    seed = 0
+
+    def __init__(self, estimator: GradientReading, training: Training) -> None:
+        self._given, self._training = estimator, training
+        self._by_class = training.classes is not None and training.sample.targets.ndim == 1
+        self._constraints = read_constraints(
+            estimator.monotonic_cst, estimator.interaction_cst, training.schema
+        )
+        if self._constraints.directions is not None and self.loss().link == "softmax":
+            raise ValueError(
+                "monotonic_cst cannot order the probabilities of more than two classes."
+            )
+
+    @property
+    def is_free(self) -> Bools:
+        """Which features no constraint binds, so that columns may be derived from them."""
+        directions, groups, _ = self._constraints
+        is_free = np.full(self._training.schema.n_features, groups is None)
+        return is_free if directions is None else is_free & (directions == 0)
+
+    def loss(self) -> Loss:
+        """A new one, as a loss may remember its rows."""
+        return self._given._make_loss(self._training.classes, self._training.sample.targets)
+
+    def can_validate(self, sample: Sample) -> bool:
+        """Whether a part of these rows could be trusted to judge a fit to the rest."""
+        if len(sample.targets) < FEWEST_VALIDATED_ROWS:
+            return False
+        if self._by_class:
+            counts = np.sort(np.bincount(sample.targets))
+            if counts[counts > 2].sum() < len(sample.targets) / 2:
+                return False
+        return sample.groups is None or len(np.unique(sample.groups)) >= _FEWEST_GROUPS
+
+    def split(self, sample: Sample, part: Any, fold: int = 0, latest: bool = False) -> list[Sample]:
+        parts = split_off(sample, part, self._by_class, self.seed, latest, fold)
+        return [self._given._arranged(part) for part in parts]
+
+    def booster(
+        self,
+        choices: Choices,
+        samples: list[Sample],
+        features: Ints | None,
+        n_threads: int,
+        member: int = 0,
+        **resumed: Any,
+    ) -> Booster:
+        given, loss, seed = self._given, self.loss(), self.seed + member
+        settings = Settings(
+            n_rounds=int(choices.n_estimators),
+            learning_rate=float(choices.learning_rate),
+            subsample=float(given.subsample),
+            start_at_zero=given.init == "zero",
+            line_search=bool(given.line_search) or given.estimator is not None,
+            seed=seed,
+            n_threads=n_threads,
+        )
+        learners: Regressors
+        if given.estimator is not None:
+            learners = ForeignRegressors(given.estimator, samples, loss, settings)
+        else:
+            limits = given._limits(choices, samples[0], self._training.weight_unit, loss)
+            if choices.splitter == "mixed":
+                limits = limits._replace(random_cuts=member % 2 == 1)
+            trees = TreeSettings(limits, self._constraints, int(choices.max_bins), seed, features)
+            kind = VectorTrees if choices.vector_leaves else NewtonTrees
+            learners = kind(samples, loss, trees, n_threads)
+        return Booster(learners, samples, loss, settings, **resumed)

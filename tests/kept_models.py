@@ -28,7 +28,8 @@ def table():
 
 
 def scores(model):
-    return getattr(model, "decision_function", model.predict)(table()[0])
+    methods = "decision_function", "predict_proba", "predict"
+    return next(getattr(model, name) for name in methods if hasattr(model, name))(table()[0])
 
 
 def fit_each_kind():
@@ -49,6 +50,16 @@ def fit_each_kind():
         ).fit(X, y),
         "ranker": fastboost.GradientBoostingRanker(**trees).fit(X, y, groups=np.arange(400) // 20),
         "regressor": fastboost.GradientBoostingRegressor(**trees).fit(X, y),
+        "derived": fastboost.GradientBoostingClassifier(
+            random_state=0, categorical_features=["when"]
+        ).fit(pd.concat([X, X]), np.tile(names, 2), callback=lambda round_, _: round_ == 2),
+        "median": fastboost.AdaBoostRegressor(n_estimators=4, random_state=0)
+        .fit(X, y)
+        .calibrate(X, y),
+        "tree": fastboost.DecisionTreeClassifier(max_depth=3).fit(X, y[:, None] > [2, 3]),
+        "forest": fastboost.RandomForestClassifier(
+            20, max_depth=2, oob_score=True, random_state=0
+        ).fit(X, names),
     }
 
 

@@ -29,7 +29,12 @@ KINDS = [
     "quantiles",
     "ranker",
     "regressor",
+    "derived",
+    "median",
+    "tree",
+    "forest",
 ]
+FIRST_FORMAT = dict.fromkeys(KINDS[9:], 2)
 
 
 @pytest.fixture(scope="module")
@@ -78,8 +83,10 @@ def test_every_way_of_keeping_keeps_everything(model, path, tmp_path):
         assert_array_equal(twin.predict(table()[0]), model.predict(table()[0]), strict=True)
 
 
-@pytest.mark.parametrize("number", range(1, FORMAT + 1))
-@pytest.mark.parametrize("name", KINDS)
+@pytest.mark.parametrize(
+    ("name", "number"),
+    [(name, n) for name in KINDS for n in range(FIRST_FORMAT.get(name, 1), FORMAT + 1)],
+)
 def test_models_of_every_released_format_open(name, number):
     stem = FIXTURES / f"format-{number}" / name
     expected = json.loads(stem.with_suffix(".json").read_text())

@@ -3,10 +3,25 @@
 import math
 from typing import Any, NamedTuple
 
-KNOBS: dict[str, Any] = {}
-FEWEST_VALIDATED_ROWS = 100
+FEWEST_VALIDATED_ROWS = 64
 LEVEL_ROWS = 10
 _MOST_HELD_OUT = 30_000  # by one member
+_MODEL_BYTES = 2**30  # what the rounds that are allowed could come to
+_SMALL_TABLE_ROWS = 20_000  # with fewer, bins cost more time than rows do
+
+
+class Effort(NamedTuple):
+    n_rounds: int
+    rate: float
+    most_leaves: int
+    members: dict[float, int]  # how many, up to each number of rows
+
+
+_EFFORTS = {
+    1: Effort(200, 0.15, 31, {_SMALL_TABLE_ROWS: 2, math.inf: 1}),
+    2: Effort(1500, 0.1, 255, {50_000: 4, 500_000: 2, math.inf: 1}),
+    3: Effort(4000, 0.05, 255, {500_000: 8, math.inf: 2}),
+}
 
 
 class Choices(NamedTuple):
@@ -29,13 +44,14 @@ class Choices(NamedTuple):
 
     def obeying(self, estimator: Any) -> "Choices":
         """With the values that the user has set."""
-        given = {name: getattr(estimator, name, "auto") for name in self._fields}
+        given: dict[str, Any] = {name: getattr(estimator, name, "auto") for name in self._fields}
         return self._replace(**{name: v for name, v in given.items() if not is_auto(v)})
 
 
 class Facts(NamedTuple):
     n_rows: int
     hessian: float  # a row's mean at the start, in the user's weights
+    n_outputs: int
     is_softmax: bool
     is_alone: bool  # whether there must be one member
     is_noisy: bool = False  # whether a trial fit soon learned more noise than signal
@@ -45,46 +61,38 @@ def is_auto(value: Any) -> bool:
     return isinstance(value, str) and value == "auto"
 
 
-def for_validated(effort: int, rate: Any, facts: Facts) -> Choices:
+def for_validated(level: int, rate: Any, facts: Facts) -> Choices:
     """For a fit that finds its own number of rounds. `rate` is the user's, or "auto"."""
-    n_rows, K, noisy = facts.n_rows, KNOBS, facts.is_noisy
-    n_members = {
-        1: 1,
-        2: 4 if n_rows <= K.get("four", 50_000) else 2 if n_rows <= 500_000 else 1,
-        3: 8 if n_rows <= 500_000 else 2,
-    }[effort]
-    n_members = 1 if facts.is_alone else K.get("M", n_members)
-    if is_auto(rate):
-        rate = {
-            1: K.get("flr", 0.15),
-            2: K.get("nlr", 0.07) if noisy else K.get("lr", 0.1),
-            3: 0.05,
-        }[effort]
-        rate *= K.get("vlr", 2) if facts.is_softmax else 1
-    leaves = min(
-        max(round(math.sqrt(n_rows) * (K.get("nL", 0.2) if noisy else K.get("L", 0.6))), 4), 255
-    )
+    effort, n_rows, is_noisy = _EFFORTS[level], facts.n_rows, facts.is_noisy
+    if is_auto(rate):  # a tree for all classes does little for each, so it takes longer steps
+        rate = round(effort.rate * (0.7 if is_noisy else 1) * (2 if facts.is_softmax else 1), 3)
+    n_leaves = min(round(math.sqrt(n_rows) * (0.2 if is_noisy else 0.6)), effort.most_leaves)
+    n_members = next(count for most, count in effort.members.items() if n_rows <= most)
+    node_bytes = 48 + 8 * facts.n_outputs if facts.is_softmax else 56 * facts.n_outputs
+    affordable = _MODEL_BYTES * level // 2 // (2 * node_bytes * effort.n_rounds)
+    n_members = 1 if facts.is_alone else max(1, min(n_members, affordable // max(n_leaves, 1)))
+    most_rows = n_rows // 50 + 1
     return Choices(
-        n_estimators={1: K.get("fT", 150), 2: K.get("T", 1500), 3: 5000}[effort],
+        n_estimators=effort.n_rounds,
         learning_rate=rate,
-        max_leaf_nodes=min(leaves, K.get("fL", 40)) if effort == 1 else leaves,
-        min_samples_leaf=min(K.get("nms", 15) if noisy else K.get("ms", 3), n_rows // 50 + 1),
-        l2_regularization=(K.get("nl2", 40) if noisy else K.get("l2", 15)) * facts.hessian,
-        max_features=K.get("nmf", 0.5) if noisy else K.get("mf", 0.6),
-        max_bins=K.get("mb", 255),
-        splitter=K.get("sp", "mixed") if n_members > 1 else "best",
-        derived_columns=K.get("dc", True),
-        validation_fraction=min(K.get("vf", 0.12), _MOST_HELD_OUT / n_rows),
-        n_iter_no_change=min(max(round(K.get("pat", 3) / rate), 10), 200),
+        max_leaf_nodes=max(min(n_leaves, max(affordable, 16)), 4),
+        min_samples_leaf=min(15 if is_noisy else 3, most_rows),
+        l2_regularization=(40 if is_noisy else 15) * facts.hessian,
+        max_features=0.5 if is_noisy else 0.6,
+        max_bins=127 if n_rows < _SMALL_TABLE_ROWS else 255,
+        splitter="mixed" if n_members > 1 else "best",
+        derived_columns=True,
+        validation_fraction=min(0.12, _MOST_HELD_OUT / n_rows),
+        n_iter_no_change=min(max(round(2 / rate * (2 if facts.is_softmax else 1)), 10), 200),
         n_members=n_members,
-        vector_leaves=facts.is_softmax and K.get("vec", True),
-        min_level_rows=min(K.get("lv", LEVEL_ROWS), n_rows // 50 + 1),
+        vector_leaves=facts.is_softmax,
+        min_level_rows=min(LEVEL_ROWS, most_rows),
     )
 
 
 def for_trial(choices: Choices) -> Choices:
     return choices._replace(
-        n_estimators=KNOBS.get("tn", 30),
+        n_estimators=30,
         learning_rate=0.3,
         max_leaf_nodes=16,
         min_samples_leaf=10,
@@ -95,13 +103,11 @@ def for_trial(choices: Choices) -> Choices:
 
 def for_few_rows(facts: Facts) -> Choices:
     """Too few to validate on: short, small steps. Nothing here counts rows, only their weight."""
-    l2 = KNOBS.get("sl2", 0.08) * facts.hessian * facts.n_rows
     return Choices(
-        100,
-        KNOBS.get("slr", 0.08),
-        KNOBS.get("sL", 4),
-        1,
-        l2,
-        splitter=KNOBS.get("ssp", "random"),
-        min_level_rows=KNOBS.get("slv", 3),
+        learning_rate=0.05,
+        max_leaf_nodes=4,
+        min_samples_leaf=1,
+        l2_regularization=0.1 * facts.hessian * facts.n_rows,
+        splitter="random",
+        min_level_rows=3,
     )

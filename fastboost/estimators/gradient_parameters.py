@@ -15,30 +15,25 @@ from fastboost.records import MAX_BINS, MAX_LEAVES, TreeLimits
 
 _LEAST_ROW_HESSIAN = 5e-5  # leaves of rows surer than this only make the model overconfident
 
-TREE_PARAMETERS = (
-    *("splitter", "derived_columns"),
-    *("max_leaf_nodes", "max_depth", "min_samples_leaf", "l2_regularization", "l1_regularization"),
-    *(
-        "min_split_gain",
-        "grow_policy",
-        "monotonic_cst",
-        "interaction_cst",
-        "max_features",
-        "max_bins",
-    ),
-)
+TREE_PARAMETERS = """max_leaf_nodes max_depth min_samples_leaf l2_regularization l1_regularization
+    min_split_gain grow_policy monotonic_cst interaction_cst max_features max_bins splitter
+    derived_columns""".split()  # noqa: SIM905
 
 PARAMETERS = """
-    n_estimators : int, default=100
-        Rounds. Each grows one tree, or one for each class if there are more than two.
-    learning_rate : float, default=0.1
+    effort : 1, 2 or 3, default=2
+        Trades time for accuracy, while `n_estimators` is "auto".
+    n_estimators : int or "auto", default="auto"
+        Rounds. "auto" finds them on rows that it sets aside, averages several fits, and chooses
+        every other "auto" from the data. With a number, `early_stopping=False` or `warm_start`,
+        the fit is one plain model, and each "auto" takes the value in brackets; here (100).
+    learning_rate : float or "auto" (0.1)
         Scales each leaf's Newton step.
-    max_leaf_nodes : int or None, default=31
+    max_leaf_nodes : int, None or "auto" (31)
         Leaves are split best first, up to this many. None means the limit, 65,536.
     max_depth : int or None, default=None
-    min_samples_leaf : int, default=20
+    min_samples_leaf : int or "auto" (20)
         It counts rows, whatever their weight.
-    l2_regularization : float, default=0.0
+    l2_regularization : float or "auto" (0.0)
         Added to each leaf's sum of hessians.
     l1_regularization : float, default=0.0
         Taken from the size of each leaf's sum of gradients.
@@ -50,11 +45,15 @@ PARAMETERS = """
         must not rise.
     interaction_cst : "pairwise", "no_interactions" or list of lists, default=None
         Groups of features, by name or index, that a branch may combine. The rest form a group.
-    max_features : float, default=1.0
+    max_features : float or "auto" (1.0)
         The share of the features that each node chooses from.
+    splitter : "best", "random" or "auto" ("best")
+        Try every cut of a numeric feature, or one at random.
+    derived_columns : bool or "auto" (False)
+        Add statistics of categories, and the pairs of columns that pay in a trial fit.
     subsample : float, default=1.0
         The chance that a row takes part in a round.
-    max_bins : int, default=255
+    max_bins : int or "auto" (255)
         For each numeric feature; missing values have a bin of their own.
     categorical_features : "from_dtype", None, or list of names, indices or booleans
         Numeric columns to treat as unordered levels. Text always is.
@@ -65,16 +64,16 @@ PARAMETERS = """
     estimator : regressor, default=None
         Fit copies of it to the negative gradient, in place of trees, with a line search.
     early_stopping : "auto" or bool, default="auto"
-        Stop when the validation loss stalls, and keep the best round. "auto" does so only if
-        `fit` is given `X_val`.
-    validation_fraction : float, int or None, default=0.1
+        Stop when the validation loss stalls, and keep the best round. "auto" does so if
+        `n_estimators` is "auto", or if `fit` is given `X_val`.
+    validation_fraction : float, int, None or "auto" (0.1)
         The share or number of rows to set aside when stopping early without `X_val`. None
         watches the training loss.
     validation_split : {"random", "latest"}, default="random"
         Which rows to set aside. Either way, `groups` stay whole.
     scoring : "loss", a scorer's name or a callable, default="loss"
         What early stopping watches. A callable takes (estimator, X, y); higher is better.
-    n_iter_no_change : int, default=10
+    n_iter_no_change : int or "auto" (10)
     tol : "auto" or float, default="auto"
         The least fall in loss that counts. "auto" is 1e-7, times the initial loss if below 1.
     warm_start : bool, default=False
@@ -86,12 +85,14 @@ PARAMETERS = """
     n_jobs : int, default=None
         Threads; by default, every core that the process may use. It never changes the model.
     random_state : int or RandomState, default=None
-        Seeds row sampling, feature sampling and the validation split.
+        Seeds every random choice: samples, cuts, and the rows that are set aside.
     verbose : int, default=0
         Above 0, shows a progress bar.
 
     Attributes
     ----------
+    chosen_ : dict
+        What each parameter that may be "auto" came to.
     n_iter_ : int
         The rounds in the model.
     train_score_, validation_score_ : ndarray
@@ -121,7 +122,7 @@ class GradientParameters(ForestEstimator):
     splitter: str = "auto"
     derived_columns: bool | str = "auto"
     subsample: float = 1.0
-    max_bins: int = 255
+    max_bins: Any = "auto"
     categorical_features: Any = "from_dtype"
     init: str | None = None
     line_search: bool = False
@@ -160,7 +161,7 @@ class GradientParameters(ForestEstimator):
         "checkpoint_interval": p.NON_NEGATIVE,
         "max_features": p.FLOAT_SHARE | p.AUTO,
         "subsample": p.SHARE,
-        "max_bins": p.integer(2, MAX_BINS),
+        "max_bins": p.integer(2, MAX_BINS) | p.AUTO,
         "line_search": p.BOOLEAN,
         "estimator": REGRESSOR | p.NONE,
         "init": p.one_of(None, "zero"),

@@ -7,7 +7,7 @@ import numpy as np
 from fastboost.data.derived import NO_RECIPES, extended
 from fastboost.data.sample import Sample
 from fastboost.estimators import automatic
-from fastboost.estimators.automatic import KNOBS, Choices, Facts, is_auto
+from fastboost.estimators.automatic import Choices, Facts, is_auto
 from fastboost.estimators.gradient_parameters import TREE_PARAMETERS
 from fastboost.estimators.gradient_reading import GradientReading
 from fastboost.estimators.reading import Training
@@ -15,16 +15,17 @@ from fastboost.estimators.workshop import Workshop
 from fastboost.jit import map_threads
 from fastboost.model.fitted import Fitted
 from fastboost.model.forest import Forest
-from fastboost.records import MEAN, Floats, Ints
-from fastboost.training.auditions import Verdict, audition, single_statistics
+from fastboost.records import Floats, Ints
+from fastboost.training.auditions import Verdict, audition, without_trials
 from fastboost.training.gradient import Booster, Fit
 from fastboost.training.members import Members
 from fastboost.training.start import first_derivatives
-from fastboost.training.statistics import fit_statistics
+from fastboost.training.statistics import Statistics
 from fastboost.training.stopping import Stopping
 
 _FEWEST_AUDITION_ROWS, _MOST_AUDITION_ROWS = 500, 30_000
 _TRIAL_VALIDATION = 0.3
+_FEWEST_THREADED_CELLS = 5000  # with fewer, members mostly wait for the GIL
 
 
 class Plan:
@@ -63,7 +64,9 @@ class Plan:
         else:
             self.pool = [given._arranged(part) for part in (training.sample, validation) if part]
 
-        self.recipes, self._features = NO_RECIPES, np.arange(training.schema.n_features)
+        self.recipes, self._n_own = NO_RECIPES, training.schema.n_features
+        self._verdict = Verdict(NO_RECIPES.columns, np.arange(self._n_own))
+        self._statistics: Statistics | None = None
         if earlier:
             _check_continuation(earlier, choices, is_kept)
         if choices.derived_columns:
@@ -72,20 +75,24 @@ class Plan:
     def fit(self, earlier: Forest | None, score: Callable[[Floats], float] | None) -> Fit:
         choices, shop, n_members = self.choices, self._shop, self.choices.n_members
         if n_members == 1:
-            resumed = {"earlier": earlier, "score": score}
-            return shop.booster(choices, self.pool, self._features, self._n_threads, 0, **resumed)
+            features, resumed = (
+                self._verdict.all_features(self._n_own),
+                {"earlier": earlier, "score": score},
+            )
+            return shop.booster(choices, self.pool, features, self._n_threads, 0, **resumed)
         # A user's loss function need not be safe on threads.
-        n_abreast = 1 if callable(self._given.loss) else min(self._n_threads, n_members)
+        is_tiny = self.pool[0].table.n_entries.sum() < _FEWEST_THREADED_CELLS
+        n_abreast = 1 if is_tiny or callable(self._given.loss) else min(self._n_threads, n_members)
         n_each = self._n_threads // n_abreast
 
         def member(number: int) -> Booster:
-            samples = shop.split(self.pool[0], choices.validation_fraction, number)
-            features = self._features
-            if KNOBS.get("half", 1) and (number % 4 in (1, 2)):
-                n_own = self.pool[0].table.n_features - len(self.recipes.columns)
-                features = np.setdiff1d(
-                    features, n_own + np.flatnonzero(self.recipes.columns["kind"] < MEAN)
-                )
+            samples = shop.split(
+                self.pool[0]._replace(origins=None), choices.validation_fraction, number
+            )
+            if self._statistics:
+                samples = self._statistics.added_to(samples, self.seed + number)
+            # Arithmetic columns help some tables and harm others, so half the members do without.
+            features = self._verdict.all_features(self._n_own, number % 4 in (0, 3))
             return shop.booster(choices, samples, features, n_each, number)
 
         boosters = map_threads(member, range(n_members), n_abreast)
@@ -104,11 +111,13 @@ class Plan:
         if not (is_auto(given.n_estimators) and may_stop):
             return None
         sample, loss = given._arranged(training.sample), self._shop.loss()
+        _, hessian, value = first_derivatives(sample, loss)
+        if np.isnan(value) and given.scoring == "loss":  # a user's loss may give only derivatives
+            return None
         self._stops |= self._shop.can_validate(sample)
-        hessian = first_derivatives(sample, loss)[1] * training.weight_unit
-        return Facts(
-            len(sample.targets), hessian, loss.link == "softmax" and loss.n_outputs > 1, is_alone
-        )
+        hessian *= training.weight_unit
+        is_softmax = loss.link == "softmax" and loss.n_outputs > 1
+        return Facts(len(sample.targets), hessian, loss.n_outputs, is_softmax, is_alone)
 
     def _choose(self) -> Choices:
         given, choices = self._given, Choices()
@@ -119,40 +128,42 @@ class Plan:
         return choices.obeying(given)
 
     def _derive(self, training: Training) -> None:
-        """Choose the derived columns, and add them to the pool."""
-        train, shop, n_threads = self.pool[0], self._shop, self._n_threads
-        residuals, n_rows = first_derivatives(train, shop.loss())[0], len(train.targets)
-        verdict = Verdict(
-            single_statistics(training.schema, residuals, shop.is_free), self._features
-        )
-        if self._given.effort > 1 and n_rows >= _FEWEST_AUDITION_ROWS:
-            tried = (
-                train
-                if n_rows <= _MOST_AUDITION_ROWS
-                else shop.split(train, _MOST_AUDITION_ROWS)[1]
-            )
-            if shop.can_validate(tried):
-                own = residuals if tried is train else first_derivatives(tried, shop.loss())[0]
-                verdict = audition(
-                    tried, own, verdict, shop.is_free, self._trial, self.seed, n_threads
-                )
+        """Choose the derived columns. A lone member's are added to the pool."""
+        train, shop = self.pool[0]._replace(origins=None), self._shop
+        residuals = first_derivatives(train, shop.loss())[0]
+        verdict = without_trials(training.schema, residuals, shop.is_free)
+        if self._given.effort > 1 and len(train.targets) >= _FEWEST_AUDITION_ROWS:
+            verdict = self._audition(train, residuals, verdict)
         if self._facts:
             self._facts = self._facts._replace(is_noisy=verdict.is_noisy)
             self.choices = self._choose()
-        self._features = verdict.all_features(training.schema.n_features)
-        if len(verdict.columns):
-            self.recipes, columns = fit_statistics(
-                verdict.columns, train, residuals, self.seed, n_threads
-            )
-            tables = [train.table.with_columns(columns)]
-            tables += [extended(part.table, self.recipes, n_threads) for part in self.pool[1:]]
+        self._verdict = verdict
+        if len(verdict.columns) == 0:
+            return
+        self._statistics = Statistics(verdict.columns, train, residuals, self._n_threads)
+        self.recipes = self._statistics.recipes
+        if self.choices.n_members == 1:
+            tables = [self._statistics.added_to([train], self.seed)[0].table]
+            tables += [
+                extended(part.table, self.recipes, self._n_threads) for part in self.pool[1:]
+            ]
             self.pool = [part._replace(table=t) for part, t in zip(self.pool, tables, strict=True)]
 
-    def _trial(self, sample: Sample, features: Ints) -> Booster:
-        samples = self._shop.split(sample, _TRIAL_VALIDATION)
-        return self._shop.booster(
-            automatic.for_trial(self.choices), samples, features, self._n_threads
-        )
+    def _audition(self, sample: Sample, residuals: Floats, verdict: Verdict) -> Verdict:
+        shop, brief = self._shop, automatic.for_trial(self.choices)
+        if len(sample.targets) > _MOST_AUDITION_ROWS and shop.can_validate(sample):
+            sample = shop.split(sample, _MOST_AUDITION_ROWS)[1]
+            sample, residuals = sample._replace(origins=None), residuals[:, sample.origins]
+        if not shop.can_validate(sample):
+            return verdict
+        parts = shop.split(sample, _TRIAL_VALIDATION)
+
+        def trial(statistics: Statistics, features: Ints) -> Booster:
+            return shop.booster(
+                brief, statistics.added_to(parts, self.seed), features, self._n_threads
+            )
+
+        return audition(sample, residuals, verdict, shop.is_free, trial, self._n_threads)
 
 
 def _check_continuation(earlier: Fitted, choices: Choices, is_kept: bool) -> None:

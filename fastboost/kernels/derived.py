@@ -7,7 +7,7 @@ import numpy as np
 from fastboost.jit import inner, kernel
 from fastboost.jit.simd import as_int
 from fastboost.kernels.reading import position_in, read_cell
-from fastboost.records import LEVEL_BITS, MEAN, PRODUCT, SUM, Array, Ints, Recipes, Source
+from fastboost.records import LEVEL_BITS, MEAN, PRODUCT, SUM, Array, Floats, Ints, Recipes, Source
 
 
 @kernel
@@ -31,6 +31,31 @@ def level_keys(source: Source, first: int, second: int, keys: Ints) -> None:
     for row in range(len(keys)):
         a, b = _pair(source, first, second, row)
         keys[row] = _key(a, b)
+
+
+@kernel
+def running_means(
+    levels: Ints, terms: tuple[Floats, Floats], order: Ints, turns: Ints, sums: Floats, out: Array
+) -> None:
+    """Give each row of `order` its level's mean over earlier turns, and other rows that over all.
+
+    `terms` is (weighted values, weights), and `sums[level]` starts as those of the prior.
+    """
+    for row in range(len(out)):
+        out[row] = np.nan
+    first = 0
+    for end in range(1, len(order) + 1):
+        if end < len(order) and turns[end] == turns[first]:
+            continue
+        for row in order[first:end]:
+            out[row] = sums[levels[row], 0] / sums[levels[row], 1]
+        for row in order[first:end]:
+            sums[levels[row], 0] += terms[0][row]
+            sums[levels[row], 1] += terms[1][row]
+        first = end
+    for row in range(len(out)):
+        if out[row] != out[row]:
+            out[row] = sums[levels[row], 0] / sums[levels[row], 1]
 
 
 @inner

@@ -10,11 +10,12 @@ from fastboost.data.sample import Sample
 from fastboost.data.schema import Schema
 from fastboost.records import COUNT, MEAN, PRODUCT, RATIO, RECIPE, SUM, Array, Bools, Floats, Ints
 from fastboost.training.gradient import Booster, Curves, boost
-from fastboost.training.statistics import fit_statistics
+from fastboost.training.statistics import Statistics
 
-Trial = Callable[[Sample, Ints], Booster]  # a brief, validated fit to these features
+Trial = Callable[[Statistics, Ints], Booster]  # a brief, validated fit to these features
 
 _MANY_LEVELS = 16  # with fewer, a tree's own splits of the levels do better than their means
+_MOST_LEVELS = 64
 _MOST_OUTPUTS = 8  # whose means are taken
 _PAIRED_NUMBERS = 6
 _PAIRED_CATEGORIES = 9
@@ -23,7 +24,6 @@ _MOST_PAIRED_MEANS = 40
 _CLEAR_LEAD = 0.97
 _NOISY = 0.15  # as `Outcome.carried`
 _FEW_FEATURES = 24
-KNOBS: dict[str, Any] = {}
 
 
 class Verdict(NamedTuple):
@@ -31,8 +31,9 @@ class Verdict(NamedTuple):
     features: Ints  # of the user's own, those to train on
     is_noisy: bool = False
 
-    def all_features(self, n_own: int) -> Ints:
-        return np.append(self.features, n_own + np.arange(len(self.columns)))
+    def all_features(self, n_own: int, with_arithmetic: bool = True) -> Ints:
+        derived = np.flatnonzero((self.columns["kind"] >= MEAN) | with_arithmetic)
+        return np.append(self.features, n_own + derived)
 
 
 class Outcome(NamedTuple):
@@ -42,13 +43,18 @@ class Outcome(NamedTuple):
     derived_gains: Floats
 
 
-def single_statistics(schema: Schema, residuals: Floats, is_free: Bools) -> Array:
-    """The means and the count of each column with many levels, unless it is one of ids."""
-    recipes = []
+def without_trials(schema: Schema, residuals: Floats, is_free: Bools) -> Verdict:
+    """The means and the count of each column with many levels, unless it is one of ids.
+
+    With very many, they replace it: a tree that chose sets of levels would mostly learn noise.
+    """
+    recipes, replaced = [], []
     for feature, column in schema.columns.items():
-        if is_free[feature] and len(column.levels or ()) >= _MANY_LEVELS and column.new_share < 0.5:
+        n_levels = len(column.levels or ())
+        if is_free[feature] and n_levels >= _MANY_LEVELS and column.new_share < 0.5:
             recipes += [*_means(feature, feature, residuals), _recipe(COUNT, feature, feature)]
-    return np.array(recipes, RECIPE)
+            replaced += [feature] * (n_levels > _MOST_LEVELS)
+    return Verdict(np.array(recipes, RECIPE), np.setdiff1d(np.arange(schema.n_features), replaced))
 
 
 def audition(
@@ -57,41 +63,37 @@ def audition(
     best: Verdict,
     is_free: Bools,
     trial: Trial,
-    seed: int,
     n_threads: int,
 ) -> Verdict:
     """Try doing without the weakest columns, and then pairs of the strongest that are free."""
     n_own, singles, outcomes = sample.table.n_features, best.columns, list[Outcome]()
 
     def tried(verdict: Verdict) -> Outcome:
-        derived = fit_statistics(verdict.columns, sample, residuals, seed, n_threads)[1]
-        wider = sample._replace(table=sample.table.with_columns(derived))
-        outcomes.append(_run(trial(wider, verdict.all_features(n_own)), n_own))
+        statistics = Statistics(verdict.columns, sample, residuals, n_threads)
+        outcomes.append(_run(trial(statistics, verdict.all_features(n_own)), n_own))
         return outcomes[-1]
 
     least, _, gains, derived_gains = tried(best)
     np.add.at(gains, singles["features"][:, 0], derived_gains)
     strongest = _by_gain(gains)
     if n_own > 2 * _FEW_FEATURES and len(strongest) > _FEW_FEATURES:
-        few = np.sort(strongest[:_FEW_FEATURES])
-        narrow = Verdict(singles[np.isin(singles["features"][:, 0], few)], few)
+        few = strongest[:_FEW_FEATURES]
+        kept = np.intersect1d(few, best.features)
+        narrow = Verdict(singles[np.isin(singles["features"][:, 0], few)], kept)
         if (loss := tried(narrow).loss) < least * _CLEAR_LEAD:
             best, least = narrow, loss
 
     is_number = is_free & ~sample.table.is_categorical
-    numbers = _arithmetic(
-        sample, strongest[is_number[strongest]][: KNOBS.get("pn", _PAIRED_NUMBERS)]
-    )
+    numbers = _arithmetic(sample, strongest[is_number[strongest]][:_PAIRED_NUMBERS])
     wide = strongest[np.isin(strongest, singles["features"])][:_PAIRED_CATEGORIES]
     pairs = [r for a, b in combinations(sorted(wide), 2) for r in _means(a, b, residuals)]
     offered = np.array(numbers + pairs[:_MOST_PAIRED_MEANS], RECIPE)
-    if len(offered) and (
-        outcome := tried(best._replace(columns=np.append(best.columns, offered)))
-    ).loss < least * KNOBS.get("gate", 1.0):
+    if len(offered):
+        outcome = tried(best._replace(columns=np.append(best.columns, offered)))
         offered = offered[_by_gain(outcome.derived_gains[len(best.columns) :])]
         is_mean = offered["kind"] == MEAN
-        kept = best.columns, offered[~is_mean][: KNOBS.get("kn", _KEPT_NUMBERS)], offered[is_mean]
-        best = best._replace(columns=np.concatenate(kept))
+        parts = best.columns, offered[~is_mean][:_KEPT_NUMBERS], offered[is_mean]
+        best = best._replace(columns=np.concatenate(parts)) if outcome.loss < least else best
     return best._replace(is_noisy=max(outcome.carried for outcome in outcomes) < _NOISY)
 
 

@@ -42,9 +42,9 @@ def start_scores(rows: ScoredRows, samples: list[Sample], loss: Loss, at_zero: b
     return base
 
 
-def first_derivatives(sample: Sample, loss: Loss) -> tuple[Floats, float]:
-    """At the best constant: the weighted negative gradients [output, row], and the mean hessian."""
+def first_derivatives(sample: Sample, loss: Loss) -> tuple[Floats, float, float]:
+    """At the best constant: weighted negative gradients [output, row], mean hessian, and loss."""
     rows = ScoredRows([sample], loss, Team(1))
     start_scores(rows, [sample], loss, at_zero=False)
-    gradients, hessians = rows.derivatives()
-    return -gradients, float(hessians.mean())
+    value, (gradients, hessians) = rows.differentiate().train, rows.derivatives()
+    return -gradients, float(hessians.mean()), value

@@ -14,6 +14,7 @@ from fastboost.data.targets import encode_classes, read_classes, read_weights
 from fastboost.estimators import parameters as p
 from fastboost.estimators.adaboost import PARAMETERS, AdaBoost
 from fastboost.estimators.base import BoostedClassifier
+from fastboost.estimators.conformal import Sets
 from fastboost.estimators.learner import CLASSIFIER
 from fastboost.kernels.impurity import ERROR
 from fastboost.model.forest import Forest
@@ -25,7 +26,7 @@ from fastboost.training.weak_trees import Shape
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class AdaBoostClassifier(BoostedClassifier, AdaBoost):
+class AdaBoostClassifier(BoostedClassifier, Sets, AdaBoost):
     __doc__ = f"""Discrete AdaBoost; SAMME for more than two classes.
 
     Parameters

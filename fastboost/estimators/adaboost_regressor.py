@@ -13,6 +13,7 @@ from fastboost.data.table import Table
 from fastboost.data.targets import check_scale, read_numbers
 from fastboost.estimators import parameters as p
 from fastboost.estimators.adaboost import PARAMETERS, AdaBoost
+from fastboost.estimators.conformal import Intervals
 from fastboost.estimators.learner import REGRESSOR
 from fastboost.jit import spans
 from fastboost.kernels.weak_fits import ROW_LOSSES
@@ -26,7 +27,7 @@ _ANSWERS_AT_ONCE = 2**22
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class AdaBoostRegressor(RegressorMixin, AdaBoost):
+class AdaBoostRegressor(RegressorMixin, Intervals, AdaBoost):
     __doc__ = f"""AdaBoost.R2: it predicts the weighted median of its learners.
 
     Parameters
@@ -53,11 +54,14 @@ class AdaBoostRegressor(RegressorMixin, AdaBoost):
     }
 
     def predict(self, X: Any) -> Floats:
-        table, votes = self._table(X), self.estimator_weights_
+        return self._predictions(self._table(X), None)[:, 0]
+
+    def _predictions(self, table: Table, offsets: Floats | None) -> Floats:
+        votes = self.estimator_weights_
         pieces = spans(table.n_rows, _ANSWERS_AT_ONCE // len(votes) + 1)
         parts = [table] if len(pieces) == 1 else (table.take(np.arange(*s)) for s in pieces)
         medians = (weighted_medians(self._answers(part), votes, self._n_threads) for part in parts)
-        return np.concatenate(list(medians))
+        return np.concatenate(list(medians))[:, None]
 
     def staged_predict(self, X: Any) -> Iterator[Floats]:
         """`predict` after each round."""

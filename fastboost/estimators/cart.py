@@ -13,6 +13,7 @@ from fastboost.data.schema import learn_schema
 from fastboost.data.targets import check_scale, read_classes, read_matrix, read_weights, refuse
 from fastboost.estimators import parameters as p
 from fastboost.estimators.base import ForestClassifier, ForestEstimator, squeezed
+from fastboost.estimators.conformal import Intervals, Sets
 from fastboost.estimators.learner import IMPURITIES
 from fastboost.estimators.reading import Training, class_factors, scale_weights, times_factors
 from fastboost.kernels.impurity import ENTROPY
@@ -154,7 +155,7 @@ def link_of(training: Training) -> str:
     return "shares" if training.sample.targets.ndim == 1 else "label_shares"
 
 
-class CartClassifier(ForestClassifier):
+class CartClassifier(ForestClassifier, Sets):
     _kind_rules: ClassVar[dict[str, p.Rule]] = {
         "criterion": p.one_of("gini", "entropy", "log_loss"),
         "class_weight": p.CLASS_WEIGHT,
@@ -164,7 +165,7 @@ class CartClassifier(ForestClassifier):
         return read_classes(y, n_rows, "y", classes)
 
 
-class CartRegressor(RegressorMixin, ForestEstimator):
+class CartRegressor(RegressorMixin, Intervals):
     criterion: str
     _kind_rules: ClassVar[dict[str, p.Rule]] = {
         "criterion": p.one_of("squared_error", "friedman_mse", "poisson")

@@ -20,6 +20,7 @@ from fastboost.estimators.decision_tree import (
 )
 from fastboost.estimators.reading import Training, class_factors
 from fastboost.kernels.cells import EXACT
+from fastboost.model.calibration import uncalibrated
 from fastboost.model.fitted import Fitted
 from fastboost.model.forest import Forest
 from fastboost.records import Floats
@@ -100,6 +101,7 @@ class RandomForest(Cart):
                 f"n_estimators={self.n_estimators} is less than the {n_done} trees so far."
             )
         if earlier and n_done == self.n_estimators:
+            self._model = uncalibrated(earlier)
             return self
         planter = self._planter(training, True, False, int(self.max_bins or EXACT))
         with Progress(self.verbose, self.n_estimators, n_done) as progress:

@@ -117,14 +117,17 @@ def test_copies_of_a_column_share_its_importance():
     assert_allclose(model.feature_importances_, 1 / 3, atol=0.12)
 
 
-@pytest.mark.parametrize("seed", range(6))
-def test_walking_rows_and_masks_reach_the_same_leaves(seed, monkeypatch):
-    X, y = awkward(seed, 700)
-    X, y = with_levels(X, y, seed, 90) if seed % 2 else (sparse.csr_array(X), y)
-    model = RandomForestClassifier(4, categorical_features=[0] * (seed % 2) or None)
+@pytest.mark.parametrize("seed", range(12))
+def test_walking_and_replaying_reach_the_same_leaves(seed, monkeypatch):
+    X, y = awkward(seed, 1500)
+    X, y = with_levels(X, y, seed, 300) if seed % 2 else (sparse.csr_array(X), y)
+    model = RandomForestClassifier(
+        12, max_leaf_nodes=[3, 60, 256][seed % 3], categorical_features=[0] * (seed % 2) or None
+    )
     model.fit(X, classes(y, 3))
     results = []
-    for deep_nodes in 0, 10**9:
-        monkeypatch.setattr(forest, "_DEEP_NODES", deep_nodes)
+    for fewest in 1, 10**9:
+        monkeypatch.setattr(forest, "_FEWEST_REPLAYED_ROWS", fewest)
+        assert model._fitted.forest.replays(model._table(X)) == (fewest == 1)
         results.append(np.hstack([model.apply(X), model.predict_proba(X)]))
     assert_array_equal(*results)

@@ -122,7 +122,8 @@ def bin_rows(
         values = tile[: min(TILE_ROWS, span[1] - start)]
         for k in range(len(features)):
             read_column(source, features[k], start, values)
-            _bin_values(values, binning, features[k], out[k, shift + start :])
+            edges, pivots = binning.edges[features[k]], binning.pivots[features[k]]
+            bin_values(values, edges, pivots, out[k, shift + start :])
 
 
 @kernel
@@ -132,13 +133,12 @@ def bin_entries(
     """Bin the stored values of a range of sparse features."""
     for feature in range(span[0], span[1]):
         start, stop = first[feature], first[feature + 1]
-        _bin_values(values[start:stop], binning, feature, out[start:])
+        bin_values(values[start:stop], binning.edges[feature], binning.pivots[feature], out[start:])
 
 
 @inner
-def _bin_values(values: Floats, binning: Binning, feature: int, out: Bytes) -> None:
+def bin_values(values: Floats, edges: Floats, pivots: Floats, out: Bytes) -> None:
     """Count the edges below each value: first in sixteens, then within the next sixteen."""
-    edges, pivots = binning.edges[feature], binning.pivots[feature]
     for k in range(len(values)):
         start = 16 * count_below(pivots, 0, values[k])
         below = start + count_below(edges, start, values[k])

@@ -7,18 +7,18 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from fastboost.data.table import Table
+from fastboost.data.table import SparseTable, Table
 from fastboost.jit import aligned_zeros, map_threads, spans
-from fastboost.kernels import predict, walk
-from fastboost.kernels.predict import Span
+from fastboost.kernels import replay, walk
 from fastboost.kernels.quantile import row_medians
+from fastboost.kernels.replay import TILE_ROWS, Script, Span, Tile
+from fastboost.model.script import is_replayable, write_script
 from fastboost.records import NODE, WORD, Array, Bools, Floats, Ints, Masks, Trees
 
 Result = TypeVar("Result")
 
-_VISITS_PER_SPAN = 2**20  # rows times trees: about a millisecond, which is worth a thread
-_FEWEST_WORDS = 4
-_DEEP_NODES = 1000  # in a tree; with more, 64 rows seldom share a node
+_VISITS_PER_SPAN = 2**21  # rows times trees: about a millisecond, which is worth a thread
+_FEWEST_REPLAYED_ROWS = 16
 _WALKS_PER_SPAN = 2**21  # rows times trees: a fraction of a second
 _NONE_SKIPPED = np.empty((1, 0), np.bool_)
 
@@ -148,12 +148,12 @@ class Forest:
     def leaves(self, table: Table, n_threads: int) -> Ints:
         """[row, tree]: the node that each row ends in, counted from the tree's root."""
         leaves = np.empty((table.n_rows, self.n_trees), np.int64)
-        if self._is_deep:
+        if not self.replays(table):
             self._map_walks(walk.find_leaves, table, n_threads, _NONE_SKIPPED, leaves)
             return leaves
 
-        def work(span: Span, tile: predict.Tile) -> None:
-            predict.find_leaves(self.trees, table.source, span, tile, leaves)
+        def work(span: Span, tile: Tile) -> None:
+            replay.find_leaves(self._script, table.source, span, tile, leaves)
 
         self._map_spans(work, table, 0, self.n_trees, n_threads)
         return leaves
@@ -163,17 +163,21 @@ class Forest:
         return self.trees.values[:, 0].take(self.leaves(table, n_threads) + self.trees.roots[:-1])
 
     def staged_errors(self, table: Table, labels: Array, weights: Floats, n_threads: int) -> Floats:
-        """For a classifier with a base of 0: the weighted error rate after each tree."""
+        """For a classifier that `replays`: the weighted error rate after each tree, base aside."""
 
-        def work(span: Span, tile: predict.Tile) -> Floats:
+        def work(span: Span, tile: Tile) -> Floats:
             mistakes = np.zeros(self.n_trees)
-            predict.weigh_mistakes(
-                self.trees, table.source, span, tile, (labels, weights), mistakes
+            replay.weigh_mistakes(
+                self._script, table.source, span, tile, (labels, weights), mistakes
             )
             return mistakes
 
         by_span = self._map_spans(work, table, 0, self.n_trees, n_threads)
         return np.sum(by_span, axis=0) / weights.sum()
+
+    def replays(self, table: Table) -> bool:
+        """Whether these rows go down the trees together. Otherwise each walks by itself."""
+        return table.n_rows >= _FEWEST_REPLAYED_ROWS and self._is_replayable
 
     def importances(self) -> Floats:
         """Each feature's share of the gain of all splits; all zero if there are none."""
@@ -185,12 +189,12 @@ class Forest:
         self, table: Table, first: int, end: int, scores: Floats, n_threads: int
     ) -> None:
         first, end = first * self.trees_per_round, end * self.trees_per_round
-        if self._is_deep:
+        if not self.replays(table):
             self._map_walks(walk.add_trees, table, n_threads, (first, end), _NONE_SKIPPED, scores)
             return
 
-        def work(span: Span, tile: predict.Tile) -> None:
-            predict.add_trees(self.trees, table.source, span, tile, (first, end), scores)
+        def work(span: Span, tile: Tile) -> None:
+            replay.add_trees(self._script, table.source, span, tile, (first, end), scores)
 
         self._map_spans(work, table, first, end, n_threads)
 
@@ -206,56 +210,35 @@ class Forest:
 
     def _map_spans(
         self,
-        work: Callable[[Span, predict.Tile], Result],
+        work: Callable[[Span, Tile], Result],
         table: Table,
         first: int,
         end: int,
         n_threads: int,
     ) -> list[Result]:
-        features = (
-            self._used_features if end - first == self.n_trees else self._features(first, end)
-        )
-
-        n_slots = len(self._used_features) + 1
+        script = self._script
+        columns = np.arange(len(script.features))
+        if end - first < self.n_trees:
+            own = script.steps["column"][script.first_step[first] : script.first_step[end]]
+            columns = np.unique(own).astype(np.int64)
 
         def on_span(span: Span) -> Result:
-            floats = aligned_zeros((n_slots + len(self.base) + 2, WORD), np.float64)
-            tile = predict.Tile(
-                self._slots,
-                features,
-                values=floats[:n_slots],
-                missing=np.zeros(n_slots, np.uint64),
-                scores=floats[n_slots:-2],
-                top=floats[-2:],
-                visits=np.empty((2, self._most_nodes), np.int64),
-                reach=np.empty(self._most_nodes, np.uint64),
-            )
-            return work(span, tile)
+            floats = aligned_zeros((len(self.base) + 2, TILE_ROWS), np.float64)
+            narrow = aligned_zeros((len(script.features) + 1, TILE_ROWS), np.uint8)
+            if isinstance(table, SparseTable):
+                narrow[:-1] = script.zero_bytes[:, None]
+            return work(span, Tile(columns, narrow[:-1], narrow[-1], floats[2:], floats[:2]))
 
-        n_words = max(_VISITS_PER_SPAN // (end - first + len(features)) // WORD, _FEWEST_WORDS)
-        return map_threads(on_span, spans(table.n_rows, n_words * WORD), n_threads)
-
-    def _features(self, first: int, end: int) -> Ints:
-        nodes = self.trees.nodes[self.trees.roots[first] : self.trees.roots[end]]
-        return np.unique(nodes["feature"][nodes["left"] > 0]).astype(np.int64)
+        n_tiles = _VISITS_PER_SPAN // (end - first + len(columns)) // TILE_ROWS + 1
+        return map_threads(on_span, spans(table.n_rows, n_tiles * TILE_ROWS), n_threads)
 
     @cached_property
-    def _used_features(self) -> Ints:
-        return self._features(0, self.n_trees)
+    def _is_replayable(self) -> bool:
+        return self.n_trees > 0 and is_replayable(self.trees)
 
     @cached_property
-    def _slots(self) -> Ints:
-        slots = np.full(self.n_features, len(self._used_features))
-        slots[self._used_features] = np.arange(len(self._used_features))
-        return slots
-
-    @property
-    def _is_deep(self) -> bool:
-        return len(self.trees.nodes) > _DEEP_NODES * self.n_trees
-
-    @cached_property
-    def _most_nodes(self) -> int:
-        return int(np.diff(self.trees.roots).max())
+    def _script(self) -> Script:
+        return write_script(self.trees, self.n_features)
 
 
 class TreeList:
@@ -305,7 +288,7 @@ def weighted_medians(values: Floats, weights: Floats, n_threads: int) -> Floats:
     def work(span: Span) -> None:
         row_medians(values[slice(*span)], weights, np.empty(len(weights)), medians[slice(*span)])
 
-    map_threads(work, spans(len(values), _VISITS_PER_SPAN // 8 // len(weights) + 1), n_threads)
+    map_threads(work, spans(len(values), _VISITS_PER_SPAN // 16 // len(weights) + 1), n_threads)
     return medians
 
 

@@ -11,7 +11,6 @@ from sklearn.exceptions import ConvergenceWarning
 
 from fastboost.data.sample import Sample
 from fastboost.kernels.stumps import TIE
-from fastboost.model.committee import Committee
 from fastboost.model.forest import Forest
 from fastboost.records import Array, Floats
 from fastboost.rows.sorted import MAX_LOG_BOOST
@@ -116,7 +115,7 @@ def boost(
     alphas = history["alpha"]
     model = voters.model().first_rounds(len(alphas)).voting(2 * alphas, n_classes)
     history["bound"] = _bound(history["epsilon"], alphas)
-    history["train_error"] = _staged_errors(model, samples[0], alphas, base, settings.n_threads)
+    history["train_error"] = _staged_errors(model, samples[0], settings.n_threads)
     return replace(model, base=base) if n_classes > 2 else model, history
 
 
@@ -152,10 +151,9 @@ def _bound(epsilon: Floats, alpha: Floats) -> Floats:
     return np.exp(np.minimum(np.cumsum(steps), 700))
 
 
-def _staged_errors(
-    model: Forest, train: Sample, alpha: Floats, base: Floats, n_threads: int
-) -> Floats:
-    if not isinstance(model, Committee):
+def _staged_errors(model: Forest, train: Sample, n_threads: int) -> Floats:
+    if model.replays(train.table):
         return model.staged_errors(train.table, train.targets, train.row_weights, n_threads)
-    tally, choices = Tally(train, base), model.predictions(train.table, n_threads).T
-    return np.array(list(map(tally.add, choices, alpha)))
+    stages = model.staged_scores(train.table, n_threads)
+    choices = (s[:, 0] > 0 if s.shape[1] == 1 else s.argmax(axis=1) for s in stages)
+    return np.array([np.average(top != train.targets, weights=train.weights) for top in choices])

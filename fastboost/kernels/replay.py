@@ -1,0 +1,228 @@
+"""Send many rows down small trees, by replaying each tree's splits on all of them.
+
+Values become bytes, and each row carries a byte that names its leaf so far. A split is then one
+comparison for 64 rows, with no branch.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastboost.jit import inner, kernel
+from fastboost.jit.byte_lanes import (
+    RELABELLED,
+    count_exceeded,
+    count_present,
+    relabelled,
+    store_counts,
+    store_labels,
+)
+from fastboost.jit.simd import add_in_any_order, add_where, bytes_within
+from fastboost.jit.wide_lanes import LANES, load, store, where
+from fastboost.kernels.binning import bin_values
+from fastboost.kernels.reading import read_column
+from fastboost.records import WORD, Array, Bytes, Floats, Ints, Source, Trees
+
+Span = tuple[int, int]
+TILE_ROWS = RELABELLED
+MAX_LEAVES = 256
+MAX_EDGES = 254  # of a column; a feature with more has several columns
+_FEW_EDGES = 24
+_FEW_LEAVES = 4
+
+# Rows whose label is `old`, and whose byte is from `low` to `high`, get the label `new`.
+STEP = np.dtype(
+    [("column", np.uint32), *((name, np.uint8) for name in ("low", "high", "old", "new"))]
+)
+
+
+class Script(NamedTuple):
+    """A column's byte is 0 for a missing value, and else 1 more than the edges below the value."""
+
+    steps: Array  # of STEP
+    first_step: Ints  # [tree + 1]
+    first_leaf: Ints  # [tree + 1]
+    leaf_nodes: Ints  # [leaf], counted from the tree's root
+    leaf_values: Floats  # [output of a tree, leaf]
+    first_output: Ints  # [tree]
+    features: Ints  # [column], ascending
+    first_column: Ints  # [feature + 1]
+    n_edges: Ints  # [column]
+    first_edge: Ints  # [column]
+    edges: Floats  # each column's are followed by +inf, up to a multiple of 16
+    pivots: Floats  # [column, 16]: every sixteenth edge
+    zero_bytes: Bytes  # [column]
+
+
+class Tile(NamedTuple):
+    """One thread's working copy of some rows."""
+
+    columns: Ints  # those to load from a dense table
+    bytes: Bytes  # [column, row]; between the tiles of a sparse table, all zeros' bytes
+    labels: Bytes  # [row]
+    scores: Floats  # [output, row]
+    work: Floats  # [2, row]
+
+
+@kernel
+def label_steps(trees: Trees, n_steps: Ints, labels: Bytes, script: Script) -> None:
+    """Fill in the steps' labels and `leaf_nodes`, given each node's number of steps.
+
+    Missing values keep their label, except through a first step that takes only them.
+    """
+    at = 0
+    for tree in range(len(script.first_output)):
+        root, n_labels = trees.roots[tree], 0
+        labels[root] = 0
+        for number in range(root, trees.roots[tree + 1]):
+            node, old = trees.nodes[number], labels[number]
+            if not node.left:
+                script.leaf_nodes[script.first_leaf[tree] + old] = number - root
+                continue
+            n_labels, moved = n_labels + 1, node.missing_left and not node.n_words
+            labels[root + node.left + moved], labels[root + node.left + (not moved)] = n_labels, old
+            is_outward = True  # the edges of a set of levels take rows out and back in turn
+            for step in script.steps[at : at + n_steps[number]]:
+                step.old, step.new = (
+                    old if is_outward else n_labels,
+                    n_labels if is_outward else old,
+                )
+                is_outward ^= step.high > 0
+            at += n_steps[number]
+
+
+@kernel
+def add_trees(
+    script: Script, source: Source, span: Span, tile: Tile, chosen: Span, scores: Floats
+) -> None:
+    """Add the leaves of the chosen trees to `scores[row, output]`."""
+    for start in range(span[0], span[1], TILE_ROWS):
+        out = scores[start : min(start + TILE_ROWS, span[1])]
+        _load(script, source, span[0], start, len(out), tile)
+        for output in range(out.shape[1]):
+            for row in range(len(out)):
+                tile.scores[output, row] = out[row, output]
+        for tree in range(chosen[0], chosen[1]):
+            _add_tree(script, tree, len(out), tile)
+        for output in range(out.shape[1]):
+            for row in range(len(out)):
+                out[row, output] = tile.scores[output, row]
+
+
+@kernel
+def find_leaves(script: Script, source: Source, span: Span, tile: Tile, leaves: Ints) -> None:
+    """Write the node that each row ends in to `leaves[row, tree]`."""
+    for start in range(span[0], span[1], TILE_ROWS):
+        out = leaves[start : min(start + TILE_ROWS, span[1])]
+        _load(script, source, span[0], start, len(out), tile)
+        for tree in range(leaves.shape[1]):
+            _replay(script, tree, tile)
+            nodes = script.leaf_nodes[script.first_leaf[tree] :]
+            for row in range(len(out)):
+                out[row, tree] = nodes[tile.labels[row]]
+
+
+@kernel
+def weigh_mistakes(
+    script: Script,
+    source: Source,
+    span: Span,
+    tile: Tile,
+    truths: tuple[Array, Floats],
+    mistakes: Floats,
+) -> None:
+    """Add to `mistakes[tree]` the weight of rows whose label is not the top score after it.
+
+    `truths` is (labels, weights). A lone output votes for label 1 when it is positive.
+    """
+    for start in range(span[0], span[1], TILE_ROWS):
+        stop = min(start + TILE_ROWS, span[1])
+        truth, weight, winner = truths[0][start:stop], truths[1][start:stop], tile.work[1]
+        _load(script, source, span[0], start, stop - start, tile)
+        for output in range(len(tile.scores)):
+            for row in range(TILE_ROWS):
+                tile.scores[output, row] = 0.0
+        for tree in range(len(mistakes)):
+            _add_tree(script, tree, stop - start, tile)
+            _find_top(tile.scores, winner)
+            wrong = 0.0
+            for row in range(len(truth)):
+                wrong = add_in_any_order(wrong, weight[row] * (winner[row] != truth[row]))
+            mistakes[tree] += wrong
+
+
+@inner
+def _find_top(scores: Floats, winners: Floats) -> None:
+    alone = len(scores) == 1
+    for start in range(0, TILE_ROWS, LANES):
+        best, winner = 0.0 if alone else -np.inf, 0.0
+        for output in range(len(scores)):
+            own = load(scores, output * TILE_ROWS + start)
+            best, winner = max(best, own), where(own > best, float(output + alone), winner)
+        store(winners, start, winner)
+
+
+@inner
+def _replay(script: Script, tree: int, tile: Tile) -> None:
+    labels = 0
+    for k in range(np.uint64(script.first_step[tree]), np.uint64(script.first_step[tree + 1])):
+        step = script.steps[k]
+        start = step.column * TILE_ROWS
+        labels = relabelled(labels, tile.bytes, start, step.low, step.high, step.old, step.new)
+    store_labels(tile.labels, labels)
+
+
+@inner
+def _add_tree(script: Script, tree: int, n_rows: int, tile: Tile) -> None:
+    _replay(script, tree, tile)
+    labels, leaves = (
+        tile.labels[:n_rows],
+        slice(script.first_leaf[tree], script.first_leaf[tree + 1]),
+    )
+    for k in range(len(script.leaf_values)):
+        values, scores = script.leaf_values[k, leaves], tile.scores[script.first_output[tree] + k]
+        if len(values) > _FEW_LEAVES:
+            for row in range(len(labels)):
+                scores[row] += values[labels[row]]
+            continue
+        for start in range(0, n_rows, WORD):
+            for leaf in range(len(values)):
+                add_where(scores, start, bytes_within(labels, start, leaf, leaf), values[leaf])
+
+
+@inner
+def _load(script: Script, source: Source, first: int, start: int, n_rows: int, tile: Tile) -> None:
+    """Put rows from `start` in a tile that has held those from `first`."""
+    if len(source.first_entry):
+        _scatter(script, source, max(first, start - TILE_ROWS), start, False, tile)
+        _scatter(script, source, start, start + n_rows, True, tile)
+        return
+    values, loaded = tile.work[0, :n_rows], -1
+    for column in tile.columns:
+        if script.features[column] != loaded:
+            loaded = script.features[column]
+            read_column(source, loaded, start, values)
+        edges, n_edges = script.edges[script.first_edge[column] :], script.n_edges[column]
+        if n_edges > _FEW_EDGES:
+            bin_values(values, edges, script.pivots[column], tile.bytes[column])
+            continue
+        for row in range(0, n_rows, WORD):
+            counts = count_present(values, row)
+            for edge in edges[:n_edges]:
+                counts = count_exceeded(counts, values, row, edge)
+            store_counts(tile.bytes, column * TILE_ROWS + row, counts)
+
+
+@inner
+def _scatter(
+    script: Script, source: Source, start: int, stop: int, write: bool, tile: Tile
+) -> None:
+    """Write sparse rows into the tile, or wipe them from it."""
+    for row in range(stop - start):
+        for entry in range(source.first_entry[start + row], source.first_entry[start + row + 1]):
+            feature, value = source.entry_features[entry], source.entry_values[entry : entry + 1]
+            for column in range(script.first_column[feature], script.first_column[feature + 1]):
+                tile.bytes[column, row] = script.zero_bytes[column]
+                if write:
+                    edges = script.edges[script.first_edge[column] :]
+                    bin_values(value, edges, script.pivots[column], tile.bytes[column, row:])

@@ -257,6 +257,7 @@ class Ranked(NamedTuple):
     entries: Entries | None  # for a sparse one
     first_value: Ints  # [feature + 1]
     values: Floats  # each feature's, by rank
+    varied: Ints  # the features that have more than one rank
     is_plain: Bools  # [feature]: numeric, dense, and never missing
     rare_rank: Ints  # [feature], if it is categorical
     is_categorical: Bools  # [feature]

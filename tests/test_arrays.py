@@ -154,7 +154,7 @@ def test_a_wide_sparse_table_gives_the_dense_model(kind):
 def test_memory_follows_the_stored_entries(kind):
     X, y = mostly_zeros(4000)
     huge = sparse.hstack([sparse.csr_array((4000, 2**20)), sparse.csr_array(X)], "csr")
-    settings = kind.accepted(max_features=1.0, resample=False)
+    settings = kind.accepted(max_features=1.0, resample=False, n_estimators=2)
     expected = kind.fit_scores(sparse.csr_array(X), y, **settings)
     tracemalloc.start()
     scores = kind.fit_scores(huge, y, **settings)

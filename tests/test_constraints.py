@@ -83,11 +83,11 @@ def test_interactions_by_name_and_by_count():
 def test_constraints_follow_their_features_in_a_wide_sparse_table():
     X, y = plain()
     wide = sparse.hstack([sparse.csr_array((500, 5000)), X], "csr")
-    model = GradientBoostingRegressor(monotonic_cst={5000: -1}, interaction_cst=[[5001, 5002]]).fit(
-        wide, y
-    )
+    model = GradientBoostingRegressor(
+        n_estimators=50, monotonic_cst={5000: -1}, interaction_cst=[[5001, 5002]]
+    ).fit(wide, y)
     narrow = GradientBoostingRegressor(
-        monotonic_cst={0: -1}, interaction_cst=[[1, 2]], max_bins=62
+        n_estimators=50, monotonic_cst={0: -1}, interaction_cst=[[1, 2]], max_bins=62
     ).fit(X, y)
     assert np.allclose(model.predict(wide), narrow.predict(X))
 

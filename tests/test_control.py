@@ -174,7 +174,7 @@ def test_scikit_learns_callbacks():
 
 def test_a_time_budget_ends_the_fit_with_a_usable_model(monkeypatch):
     X, y = plain()
-    model, clock = GradientBoostingRegressor(max_time=100), [0]
+    model, clock = GradientBoostingRegressor(n_estimators=100, max_time=100), [0]
     monkeypatch.setattr(time, "monotonic", lambda: clock[-1])
     model.fit(X, y, callback=lambda round_, _: clock.append(30 * round_))
     assert_same_fit(model, GradientBoostingRegressor(n_estimators=5).fit(X, y), X)

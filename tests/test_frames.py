@@ -164,7 +164,9 @@ def test_other_things_as_levels(levels, n_rows):
     values, y = draw(levels, n_rows)
     frame = frame_of(pd.Series(values, dtype=object).astype("category"))
     means = pd.Series(y).groupby(frame["a"]).transform("mean")
-    model = GradientBoostingRegressor(learning_rate=1, min_samples_leaf=1).fit(frame, y)
+    model = GradientBoostingRegressor(n_estimators=9, learning_rate=1, min_samples_leaf=1).fit(
+        frame, y
+    )
     assert_allclose(model.predict(frame), means, atol=1e-6)
 
 

@@ -16,7 +16,7 @@ from fastboost.training import crews
 @pytest.mark.parametrize("sizes", [[2000, 200, 5, 5, 2], [5000, 3]], ids=str)
 @pytest.mark.parametrize(
     "settings",
-    [{}, {"n_estimators": 200, "learning_rate": 0.5, "min_samples_leaf": 1}],
+    [{"n_estimators": 100}, {"n_estimators": 200, "learning_rate": 0.5, "min_samples_leaf": 1}],
     ids=["defaults", "bold"],
 )
 @pytest.mark.parametrize("seed", range(3))
@@ -66,7 +66,9 @@ def test_the_seed_decides_the_sampling(gradient, sampling):
 
 def test_a_round_that_samples_no_row_adds_nothing():
     X, y = plain()
-    assert_allclose(GradientBoostingRegressor(subsample=1e-12).fit(X, y).predict(X), y.mean())
+    assert_allclose(
+        GradientBoostingRegressor(n_estimators=9, subsample=1e-12).fit(X, y).predict(X), y.mean()
+    )
 
 
 @pytest.mark.parametrize("n_classes", [0, 2, 3])
@@ -165,7 +167,7 @@ def test_validation_that_cannot_work_is_refused(gradient):
 
 def test_importances_are_shares_of_the_gain():
     X = np.tile([[0, 0, 0], [0, 1, 0], [1, 0, 0], [1, 1, 0]], (25, 1))
-    model = GradientBoostingRegressor().fit(X, X @ [3, 1, 0])
+    model = GradientBoostingRegressor(n_estimators=100).fit(X, X @ [3, 1, 0])
     assert_allclose(model.feature_importances_, [0.9, 0.1, 0])
 
 

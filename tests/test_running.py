@@ -38,7 +38,7 @@ def test_the_threads_never_change_the_model(kind, shape, tmp_path):
     X[::7, 1] = np.nan
     weights = np.random.default_rng(0).uniform(0, 2, len(y))
     options = {"max_features": 0.5, "subsample": 0.9, "early_stopping": True}
-    options = {} if isinstance(kind.make(), AdaBoostClassifier) else options
+    options = kind.accepted(**options, random_state=0)
     models = [kind.fit(X, y, weights, n_jobs=n, **options) for n in (1, 2, 3, 8)]
     assert len({kind.scores(model, X).tobytes() for model in models}) == 1
     assert len({file_bytes(model, tmp_path) for model in models}) == 1
@@ -94,7 +94,7 @@ def test_the_default_keeps_within_the_cores_that_joblib_finds(kind, monkeypatch,
     monkeypatch.setattr(threads, "_usable_cores", lambda: 2)
     monkeypatch.setattr(Progress, "__call__", lambda *_, **__: helpers.append(our_threads()))
     kind.fit(*plain(50_000, 20), n_jobs=n_jobs)
-    assert max(helpers) == 1
+    assert max(helpers) == 1 + ("bootstrap" in kind.make().get_params())  # whose caller only waits
     assert our_threads() == 0
 
 

@@ -28,10 +28,9 @@ def rank_features(table: Table, n_threads: int) -> Ranked:
     values = np.concatenate(map_threads(rank_batch, batches(table), n_threads))
     first_value = np.append(0, n_values.cumsum())
     if isinstance(table, SparseTable):
-        entries = _by_row(rows, ranks, table)
-        return Ranked(
-            None, entries, first_value, values, n_values < 0, n_values, table.is_categorical
-        )
+        varied = np.minimum.reduceat(ranks, first[:-1]) < np.maximum.reduceat(ranks, first[:-1])
+        kinds = np.flatnonzero(varied), np.zeros_like(varied), n_values, table.is_categorical
+        return Ranked(None, _by_row(rows, ranks, table), first_value, values, *kinds)
 
     by_feature = ranks.reshape(table.n_features, -1)
     for feature in np.flatnonzero(table.is_categorical).tolist():
@@ -40,8 +39,10 @@ def rank_features(table: Table, n_threads: int) -> Ranked:
         by_feature[feature] = np.nan_to_num(np.minimum(numbers, n_common) + 1)
         n_values[feature] = n_common + 1
     narrowest = by_feature.astype(np.uint16) if n_values.max() < 2**16 else by_feature
-    is_plain = (narrowest.min(axis=1) > 0) & ~table.is_categorical
-    return Ranked(narrowest, None, first_value, values, is_plain, n_values, table.is_categorical)
+    lowest = narrowest.min(axis=1)
+    varied, is_plain = lowest < narrowest.max(axis=1), (lowest > 0) & ~table.is_categorical
+    kinds = np.flatnonzero(varied), is_plain, n_values, table.is_categorical
+    return Ranked(narrowest, None, first_value, values, *kinds)
 
 
 def _by_row(rows: Ints, ranks: Indices, table: SparseTable) -> Entries:

@@ -152,6 +152,12 @@ class SparseTable:
 Table = DenseTable | SparseTable
 
 
+def varies(table: Table) -> bool:
+    """Whether any feature has two values, of which one may be missing."""
+    stored = np.flatnonzero(table.n_entries > 1).tolist()
+    return any(len(np.unique(table.columns(k, k + 1).values)) > 1 for k in stored)
+
+
 def rows_of(given: Any, rows: Ints) -> Any:
     """These rows of something that the user gave."""
     if given is None:

@@ -14,7 +14,7 @@ class Effort(NamedTuple):
     n_rounds: int
     rate: float
     most_leaves: int
-    members: dict[float, int]  # how many, up to each number of rows
+    members: dict[float, int]  # how many, up to each number of rows; a power of two
 
 
 _EFFORTS = {
@@ -54,6 +54,7 @@ class Facts(NamedTuple):
     n_outputs: int
     is_softmax: bool
     is_alone: bool  # whether there must be one member
+    rarest: int  # the rows of the rarest class
     is_noisy: bool = False  # whether a trial fit soon learned more noise than signal
 
 
@@ -70,13 +71,14 @@ def for_validated(level: int, rate: Any, facts: Facts) -> Choices:
     n_members = next(count for most, count in effort.members.items() if n_rows <= most)
     node_bytes = 48 + 8 * facts.n_outputs if facts.is_softmax else 56 * facts.n_outputs
     affordable = _MODEL_BYTES * level // 2 // (2 * node_bytes * effort.n_rounds)
-    n_members = 1 if facts.is_alone else max(1, min(n_members, affordable // max(n_leaves, 1)))
+    while n_members > 1 and (facts.is_alone or n_members * n_leaves > affordable):
+        n_members //= 2
     most_rows = n_rows // 50 + 1
     return Choices(
         n_estimators=effort.n_rounds,
         learning_rate=rate,
         max_leaf_nodes=max(min(n_leaves, max(affordable, 16)), 4),
-        min_samples_leaf=min(15 if is_noisy else 3, most_rows),
+        min_samples_leaf=min(15 if is_noisy else 3, most_rows, max(facts.rarest // 2, 2)),
         l2_regularization=(40 if is_noisy else 15) * facts.hessian,
         max_features=0.5 if is_noisy else 0.6,
         max_bins=127 if n_rows < _SMALL_TABLE_ROWS else 255,

@@ -6,6 +6,7 @@ import numpy as np
 
 from fastboost.data.derived import NO_RECIPES, extended
 from fastboost.data.sample import Sample
+from fastboost.data.table import varies
 from fastboost.estimators import automatic
 from fastboost.estimators.automatic import Choices, Facts, is_auto
 from fastboost.estimators.gradient_parameters import TREE_PARAMETERS
@@ -15,11 +16,11 @@ from fastboost.estimators.workshop import Workshop
 from fastboost.jit import map_threads
 from fastboost.model.fitted import Fitted
 from fastboost.model.forest import Forest
-from fastboost.records import Floats, Ints
+from fastboost.records import Floats, Ints, Recipes
 from fastboost.training.auditions import Verdict, audition, without_trials
 from fastboost.training.gradient import Booster, Fit
-from fastboost.training.members import Members
-from fastboost.training.start import first_derivatives
+from fastboost.training.members import Members, share_of
+from fastboost.training.start import study_start
 from fastboost.training.statistics import Statistics
 from fastboost.training.stopping import Stopping
 
@@ -51,13 +52,15 @@ class Plan:
             validation is not None if is_auto(given.early_stopping) else bool(given.early_stopping)
         )
         latest = given.validation_split == "latest"
-        is_alone = validation is not None or is_kept or latest or given.scoring != "loss"
+        is_alone = validation is not None or latest or given.scoring != "loss"
         self._facts = self._study(training, is_alone)
         choices = self.choices = self._choose()
 
         splits = self._stops and validation is None and choices.validation_fraction is not None
-        samples = min(given.subsample, choices.max_features) < 1 or choices.splitter != "best"
-        by_chance = splits or samples or choices.derived_columns or given.estimator is not None
+        # Chance that the user did not ask for does not make the fit differ from run to run.
+        asked = Choices().obeying(given)
+        by_chance = min(given.subsample, asked.max_features) < 1 or asked.splitter != "best"
+        by_chance |= (splits and not is_auto(given.early_stopping)) or given.estimator is not None
         self.seed = self._shop.seed = (earlier and earlier.seed) or given._draw_seed(by_chance)
         if splits and choices.n_members == 1:
             self.pool = self._shop.split(training.sample, choices.validation_fraction, 0, latest)
@@ -71,6 +74,8 @@ class Plan:
             _check_continuation(earlier, choices, is_kept)
         if choices.derived_columns:
             self._derive(training)
+        if earlier and is_kept and not _has_shape_of(earlier, self.choices, self.recipes):
+            raise ValueError("The checkpoint was made with other choices. Delete or rename it.")
 
     def fit(self, earlier: Forest | None, score: Callable[[Floats], float] | None) -> Fit:
         choices, shop, n_members = self.choices, self._shop, self.choices.n_members
@@ -93,7 +98,8 @@ class Plan:
                 samples = self._statistics.added_to(samples, self.seed + number)
             # Arithmetic columns help some tables and harm others, so half the members do without.
             features = self._verdict.all_features(self._n_own, number % 4 in (0, 3))
-            return shop.booster(choices, samples, features, n_each, number)
+            own = earlier and share_of(earlier, number, n_members)
+            return shop.booster(choices, samples, features, n_each, number, earlier=own)
 
         boosters = map_threads(member, range(n_members), n_abreast)
         return Members(boosters, choices.n_iter_no_change // 2, n_abreast)
@@ -108,16 +114,20 @@ class Plan:
         may_stop = given.early_stopping and given.validation_fraction is not None
         if given.warm_start or given.estimator is not None:
             return None
-        if not (is_auto(given.n_estimators) and may_stop):
+        if not (is_auto(given.n_estimators) and may_stop and varies(training.sample.table)):
             return None
         sample, loss = given._arranged(training.sample), self._shop.loss()
-        _, hessian, value = first_derivatives(sample, loss)
-        if np.isnan(value) and given.scoring == "loss":  # a user's loss may give only derivatives
+        start = study_start(sample, loss)
+        if (
+            np.isnan(start.loss) and given.scoring == "loss"
+        ):  # a user's loss may give only derivatives
             return None
         self._stops |= self._shop.can_validate(sample)
-        hessian *= training.weight_unit
+        hessian = start.hessian * training.weight_unit
+        self._shop.base = None if is_alone else start.base
+        rarest = self._shop.rarest_class(sample)
         is_softmax = loss.link == "softmax" and loss.n_outputs > 1
-        return Facts(len(sample.targets), hessian, loss.n_outputs, is_softmax, is_alone)
+        return Facts(len(sample.targets), hessian, loss.n_outputs, is_softmax, is_alone, rarest)
 
     def _choose(self) -> Choices:
         given, choices = self._given, Choices()
@@ -130,7 +140,7 @@ class Plan:
     def _derive(self, training: Training) -> None:
         """Choose the derived columns. A lone member's are added to the pool."""
         train, shop = self.pool[0]._replace(origins=None), self._shop
-        residuals = first_derivatives(train, shop.loss())[0]
+        residuals = study_start(train, shop.loss()).residuals
         verdict = without_trials(training.schema, residuals, shop.is_free)
         if self._given.effort > 1 and len(train.targets) >= _FEWEST_AUDITION_ROWS:
             verdict = self._audition(train, residuals, verdict)
@@ -164,6 +174,17 @@ class Plan:
             )
 
         return audition(sample, residuals, verdict, shop.is_free, trial, self._n_threads)
+
+
+def _has_shape_of(earlier: Fitted, choices: Choices, recipes: Recipes) -> bool:
+    was, same_columns = (
+        Choices(**earlier.chosen),
+        np.array_equal(earlier.recipes.columns, recipes.columns),
+    )
+    return same_columns and (was.n_members, was.vector_leaves) == (
+        choices.n_members,
+        choices.vector_leaves,
+    )
 
 
 def _check_continuation(earlier: Fitted, choices: Choices, is_kept: bool) -> None:

@@ -11,7 +11,7 @@ from fastboost.estimators.gradient_reading import GradientReading
 from fastboost.estimators.reading import Training
 from fastboost.estimators.validation import split_off
 from fastboost.losses import Loss
-from fastboost.records import Bools, Ints
+from fastboost.records import Bools, Floats, Ints
 from fastboost.training.foreign import ForeignRegressors
 from fastboost.training.gradient import Booster, Regressors, Settings
 from fastboost.training.newton_trees import NewtonTrees, TreeSettings
@@ -22,6 +22,7 @@ _FEWEST_GROUPS = 5
 
 class Workshop:
     seed = 0
+    base: Floats | None = None  # what all start from, if not each its own best constant
 
     def __init__(self, estimator: GradientReading, training: Training) -> None:
         self._given, self._training = estimator, training
@@ -44,6 +45,11 @@ class Workshop:
     def loss(self) -> Loss:
         """A new one, as a loss may remember its rows."""
         return self._given._make_loss(self._training.classes, self._training.sample.targets)
+
+    def rarest_class(self, sample: Sample) -> int:
+        """Its rows; without classes, all."""
+        counts = np.bincount(sample.targets) if self._by_class else np.array([len(sample.targets)])
+        return int(counts[counts > 0].min())
 
     def can_validate(self, sample: Sample) -> bool:
         """Whether a part of these rows could be trusted to judge a fit to the rest."""
@@ -73,7 +79,7 @@ class Workshop:
             n_rounds=int(choices.n_estimators),
             learning_rate=float(choices.learning_rate),
             subsample=float(given.subsample),
-            start_at_zero=given.init == "zero",
+            base=np.zeros(loss.n_outputs) if given.init == "zero" else self.base,
             line_search=bool(given.line_search) or given.estimator is not None,
             seed=seed,
             n_threads=n_threads,

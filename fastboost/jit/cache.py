@@ -3,10 +3,11 @@
 Numba's own cache watches only a kernel's own file, so it runs stale code after a callee
 changes, and its index can point at the wrong entry when two processes write at once. Here an
 entry is one file, replaced atomically and stamped with the content of every module of the
-package that the kernel's own imports, directly or not.
+package that the kernel's module imports, directly or not.
 """
 
 import hashlib
+import logging
 import pickle
 import re
 import sys
@@ -52,6 +53,14 @@ def _stamp(module: str, file: str) -> bytes:
     return _digest(sources, versions, numba.config.BOUNDSCHECK).encode()
 
 
+@cache
+def announce_compilation() -> None:
+    """Once, so that a first fit does not seem to hang."""
+    logging.getLogger("fastboost").warning(
+        "fastboost is compiling its kernels. This can take half a minute; the result is cached."
+    )
+
+
 class _Entries(IndexDataCacheFile):
     stamp: bytes
 
@@ -75,6 +84,11 @@ class KernelCache(FunctionCache):
         self._cache_file = _Entries(self._cache_path, self._impl.filename_base, None)
         # Now, while the files are still the ones that were imported.
         self._cache_file.stamp = _stamp(function.__module__, function.__code__.co_filename)
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        if (found := super().load_overload(signature, context)) is None:
+            announce_compilation()
+        return found
 
     def _index_key(self, signature: Any, codegen: Any) -> str:
         function = self._py_func

@@ -85,10 +85,11 @@ class Forest:
         )
 
     def reordered(self, order: Ints) -> "Forest":
+        """These of its trees, in this order."""
         nodes, values, roots, first_output, level_sets = self.trees
         sizes = np.diff(roots)[order]
         new_roots = np.append(0, sizes.cumsum())
-        taken = np.arange(len(nodes)) + np.repeat(roots[order] - new_roots[:-1], sizes)
+        taken = np.arange(new_roots[-1]) + np.repeat(roots[order] - new_roots[:-1], sizes)
         by_node = nodes.take(taken), values.take(taken, axis=0)
         return replace(self, trees=Trees(*by_node, new_roots, first_output[order], level_sets))
 

@@ -38,8 +38,8 @@ class Planter:
         self._n_features = sample.table.n_features
         (useful,), self._features = without_idle_features([sample], 1)
         self._data = rank_features(useful.table, n_threads)
-        # Features with nothing in them would have used up their share of the draws.
-        n_drawn = math.ceil(settings.n_drawn * len(self._features) / self._n_features)
+        # Features with one value would have used up their share of the draws.
+        n_drawn = math.ceil(settings.n_drawn * len(self._data.varied) / self._n_features)
         self._settings = settings._replace(n_drawn=n_drawn)
         self._labels = np.ascontiguousarray(sample.targets) if n_classes else None
         self._targets = None if n_classes else np.array(by_column(sample.targets), float, order="C")
@@ -142,7 +142,7 @@ def _make_searcher(
         ),
         listings=(first, second),
         left_cells=aligned_zeros((2, n_cells), np.uint8),
-        features=aligned_zeros((n_features,), np.int64),
+        features=aligned_zeros((len(data.varied),), np.int64),
         constant_in=aligned_zeros((n_features, 2), np.int64),
         place_of_row=aligned_zeros((n_rows,), np.uint32),
         sorter=Sorter(

@@ -70,8 +70,8 @@ def plant(pinned: Pinned[Growth], weights: Floats, seed: int) -> None:
     for row in range(len(weights)):
         growth.packed[row] = max(as_int(weights[row] * scale + 0.5), 1) << count_bits | 1
     features, constant_in = growth.searcher.features, growth.searcher.constant_in
-    for feature in range(len(features)):
-        features[feature], constant_in[feature, 1] = feature, 0
+    for k, feature in enumerate(growth.searcher.data.varied):
+        features[k], constant_in[feature, 1] = feature, 0
     root, progress = growth.extents[0], growth.progress[0]
     root.start, root.stop, root.depth = 0, n_rows, 0
     progress.n_nodes, progress.n_open, progress.n_words = 0, 0, 0

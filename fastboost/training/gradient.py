@@ -23,7 +23,7 @@ class Settings(NamedTuple):
     n_rounds: int
     learning_rate: float
     subsample: float
-    start_at_zero: bool
+    base: Floats | None  # to start from; None for the best constant
     line_search: bool
     seed: int
     n_threads: int
@@ -108,8 +108,7 @@ class Booster:
 
     def _start(self) -> None:
         if self._earlier is None:
-            at_zero = self.settings.start_at_zero
-            self._base = start_scores(self.rows, self._samples, self._loss, at_zero)
+            self._base = start_scores(self.rows, self._samples, self._loss, self.settings.base)
             return
         self._base = self._earlier.base
         for k, sample in enumerate(self._samples):

@@ -15,7 +15,7 @@ _SECONDS_AHEAD = 0.05
 
 
 class Members:
-    """Implements `Fit`. Each member has its own validation rows, and the figures are their means.
+    """Implements `Fit`. Members share a base but not validation rows; figures are their means.
 
     Members work a few rounds ahead, each on a thread, so that they seldom wait for each other.
     """
@@ -24,7 +24,7 @@ class Members:
         self._boosters, self._most_ahead, self._n_threads = boosters, most_ahead, n_threads
         self._ahead: deque[Figures] = deque()
         self._stride, self._teams = 1, ExitStack()
-        self.settings, self.n_rounds = boosters[0].settings, 0
+        self.settings, self.n_rounds = boosters[0].settings, boosters[0].n_rounds
 
     def __enter__(self) -> Figures:
         with ExitStack() as teams:
@@ -55,8 +55,8 @@ class Members:
     def forest(self, n_rounds: int | None = None) -> Forest:
         n_rounds, trees = self.n_rounds if n_rounds is None else n_rounds, TreeList()
         forests = [booster.forest(n_rounds) for booster in self._boosters]
-        base, per_round = np.mean([f.base for f in forests], axis=0), forests[0].trees_per_round
-        mean = replace(forests[0], base=base, trees_per_round=per_round * len(forests))
+        per_round = forests[0].trees_per_round
+        mean = replace(forests[0], trees_per_round=per_round * len(forests))
         if n_rounds == 0:
             return mean
         for forest in forests:
@@ -65,6 +65,13 @@ class Members:
             len(forests), n_rounds, -1
         )
         return replace(mean, trees=trees.finish()).reordered(by_round.swapaxes(0, 1).ravel())
+
+
+def share_of(mean: Forest, member: int, n_members: int) -> Forest:
+    """One member's own model. It is exact if their number is a power of two."""
+    own = np.arange(mean.n_trees).reshape(mean.n_rounds, n_members, -1)[:, member]
+    alone = replace(mean, trees_per_round=own.shape[1]).reordered(own.ravel())
+    return alone.scaled(np.full(len(own), n_members))
 
 
 def _mean(figures: list[Figures]) -> Figures:

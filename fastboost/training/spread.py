@@ -27,7 +27,7 @@ def fit_spread(table: Table, guides: Floats, errors: Floats, seed: int, n_thread
     samples = [Sample(table.with_columns(guides.T), targets, None)]
     loss = Gamma(Task(len(units), 0, {}))
     trees = TreeSettings(_limits(len(errors), loss.max_step), max_bins=_BINS, seed=seed)
-    settings = Settings(_ROUNDS, _RATE, 1.0, False, False, seed, n_threads)
+    settings = Settings(_ROUNDS, _RATE, 1.0, None, False, seed, n_threads)
     booster = Booster(NewtonTrees(samples, loss, trees, n_threads), samples, loss, settings)
     boost(booster, {}, None, None)
     forest = booster.forest()

@@ -1,5 +1,7 @@
 """The constant scores that gradient boosting starts from."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from fastboost.data.sample import Sample
@@ -11,8 +13,10 @@ from fastboost.rows.scored import ScoredRows
 from fastboost.training.roots import find_root
 
 
-def start_scores(rows: ScoredRows, samples: list[Sample], loss: Loss, at_zero: bool) -> Floats:
-    """Set the rows' scores to a constant plus their offsets, and return the constant."""
+def start_scores(
+    rows: ScoredRows, samples: list[Sample], loss: Loss, base: Floats | None
+) -> Floats:
+    """Set the rows' scores to their offsets plus `base`, or the best constant. Return that."""
 
     def set_scores(base: Floats) -> None:
         for k, sample in enumerate(samples):
@@ -28,11 +32,10 @@ def start_scores(rows: ScoredRows, samples: list[Sample], loss: Loss, at_zero: b
         return gradients.sum(axis=1), hessians.sum(axis=1)
 
     (_, targets, weights, offsets, *_), is_custom = samples[0], isinstance(loss, Custom)
-    if at_zero:
-        base = np.zeros(loss.n_outputs)
-    elif offsets is not None and loss.link in ("identity", "sorted") and not is_custom:
+    is_shifted = offsets is not None and loss.link in ("identity", "sorted") and not is_custom
+    if base is None and is_shifted:
         base = loss.best_constant(targets.reshape(len(targets), -1) - offsets, weights)
-    else:
+    elif base is None:
         base = loss.best_constant(targets, weights)
         if offsets is not None:
             base = base - np.average(offsets, axis=0, weights=weights)
@@ -42,9 +45,17 @@ def start_scores(rows: ScoredRows, samples: list[Sample], loss: Loss, at_zero: b
     return base
 
 
-def first_derivatives(sample: Sample, loss: Loss) -> tuple[Floats, float, float]:
-    """At the best constant: weighted negative gradients [output, row], mean hessian, and loss."""
+class Start(NamedTuple):
+    """How things stand at the best constant."""
+
+    base: Floats
+    residuals: Floats  # [output, row]: the weighted negative gradients
+    hessian: float  # the mean
+    loss: float
+
+
+def study_start(sample: Sample, loss: Loss) -> Start:
     rows = ScoredRows([sample], loss, Team(1))
-    start_scores(rows, [sample], loss, at_zero=False)
+    base = start_scores(rows, [sample], loss, None)
     value, (gradients, hessians) = rows.differentiate().train, rows.derivatives()
-    return -gradients, float(hessians.mean()), value
+    return Start(base, -gradients, float(hessians.mean()), value)

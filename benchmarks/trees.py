@@ -13,8 +13,8 @@ from sklearn.model_selection import train_test_split
 
 import fastboost
 
-FORESTS = """madelon splice phoneme abalone cpu_act magic letter california_housing electricity adult
-    diamonds covertype_93k diabetes130 give_me_some_credit""".split()  # noqa: SIM905
+FORESTS = """madelon splice phoneme abalone cpu_act magic letter california_housing electricity
+    adult diamonds covertype_93k diabetes130 give_me_some_credit""".split()  # noqa: SIM905
 DEPTH_THREE = ["diabetes130", "give_me_some_credit", "flights", "kddcup99"]
 R2 = ["bemtpl97", "fremtpl2freq"]
 TEN_CLASSES = ["letter", "kddcup99"]

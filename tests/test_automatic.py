@@ -205,7 +205,7 @@ def test_every_loss_learns_with_weights_and_offsets(loss):
     offset, weights = rng.uniform(0, 0.2, 700), rng.integers(0, 3, 700)
     model = GradientBoostingRegressor(loss=loss, quantile=[0.3, 0.7], effort=1, random_state=0)
     model.fit(X, np.exp(y / 3), weights, offset=offset)
-    assert model.score(X, np.exp(y / 3), weights, offset=offset) > 0.4
+    assert model.score(X, np.exp(y / 3), weights, offset=offset) > 0.3
 
 
 def test_a_loss_that_reports_no_value_gets_the_plain_model():

@@ -8,7 +8,7 @@ from fastboost.data.derived import NO_RECIPES, extended
 from fastboost.data.sample import Sample
 from fastboost.data.table import varies
 from fastboost.estimators import automatic
-from fastboost.estimators.automatic import Choices, Facts, is_auto
+from fastboost.estimators.automatic import FEWEST_VALIDATED_ROWS, Choices, Facts, is_auto
 from fastboost.estimators.gradient_parameters import TREE_PARAMETERS
 from fastboost.estimators.gradient_reading import GradientReading
 from fastboost.estimators.reading import Training
@@ -123,6 +123,10 @@ class Plan:
         ):  # a user's loss may give only derivatives
             return None
         self._stops |= self._shop.can_validate(sample)
+        if not self._stops and (
+            len(sample.targets) >= FEWEST_VALIDATED_ROWS or sample.groups is not None
+        ):
+            return None  # too few groups, or too few rows in most classes
         hessian = start.hessian * training.weight_unit
         self._shop.base = None if is_alone else start.base
         rarest = self._shop.rarest_class(sample)

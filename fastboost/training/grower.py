@@ -210,7 +210,7 @@ def _open(growth: Growth, step: Step, objective: Objective, seed: int) -> None:
         parents,
         subtract,
         objective,
-        derive(~seed, siblings[0]),
+        (derive(~seed, siblings[0]), derive(~seed, siblings[1])),
     )
 
     for k in range(2):

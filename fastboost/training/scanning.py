@@ -78,7 +78,7 @@ def scan_features(
     parents: tuple[Parent, Parent],
     subtract: bool,
     objective: Objective,
-    seed: int,
+    seeds: tuple[int, int],
 ) -> None:
     """If `subtract`, the second slot still holds the parent's histogram."""
     scanner = scanners[task]
@@ -98,7 +98,7 @@ def scan_features(
                     cells,
                     parents[k],
                     objective,
-                    derive(seed, 2 * feature + k),
+                    derive(seeds[k], feature),
                     found[k],
                 )
 

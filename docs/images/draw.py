@@ -1,4 +1,4 @@
-"""Redraw the pictures of docs/plotting.md: python docs/images/draw.py [MADELON.parquet]"""
+"""Redraw the pictures of the manual: python docs/images/draw.py [MADELON.parquet]"""
 
 import doctest
 import re
@@ -18,7 +18,8 @@ def shrink(path):
 
 
 names = {}
-for code, picture in CODE_AND_PICTURE.findall((DOCS / "plotting.md").read_text("utf-8")):
+pages = "".join((DOCS / page).read_text("utf-8") for page in ("plotting.md", "explaining.md"))
+for code, picture in CODE_AND_PICTURE.findall(pages):
     exec(doctest.script_from_examples(code), names)
     plt.savefig(DOCS / picture)
     shrink(DOCS / picture)

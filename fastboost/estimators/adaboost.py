@@ -10,7 +10,7 @@ from fastboost.data.sample import Sample
 from fastboost.data.schema import learn_schema
 from fastboost.data.targets import read_weights
 from fastboost.estimators import parameters as p
-from fastboost.estimators.base import ForestEstimator
+from fastboost.estimators.explaining import Explainable
 from fastboost.estimators.learner import compiled_shape
 from fastboost.estimators.members import Stump, WeakTree
 from fastboost.estimators.reading import scale_weights
@@ -57,7 +57,7 @@ PARAMETERS = """
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class AdaBoost(ForestEstimator):
+class AdaBoost(Explainable):
     estimator: Any = field(default=None, kw_only=False)
     n_estimators: int = 50
     learning_rate: float = 1.0

@@ -14,6 +14,7 @@ from fastboost.data.targets import check_scale, read_classes, read_matrix, read_
 from fastboost.estimators import parameters as p
 from fastboost.estimators.base import ForestClassifier, ForestEstimator, squeezed
 from fastboost.estimators.conformal import Intervals, Sets
+from fastboost.estimators.explaining import Explainable
 from fastboost.estimators.learner import IMPURITIES
 from fastboost.estimators.reading import Training, class_factors, scale_weights, times_factors
 from fastboost.kernels.impurity import ENTROPY
@@ -46,7 +47,7 @@ _FEATURE_COUNTS = {"sqrt": math.sqrt, "log2": math.log2}
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Cart(ForestEstimator):
+class Cart(Explainable):
     criterion: str
     max_depth: int | None = None
     min_samples_split: float = 2

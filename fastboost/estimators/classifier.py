@@ -7,6 +7,7 @@ from fastboost.data.targets import read_classes
 from fastboost.estimators import parameters as p
 from fastboost.estimators.base import BoostedClassifier
 from fastboost.estimators.conformal import Sets
+from fastboost.estimators.explaining import Explainable
 from fastboost.estimators.gradient import GradientBoosting
 from fastboost.estimators.gradient_parameters import PARAMETERS
 from fastboost.estimators.reading import class_factors
@@ -14,7 +15,7 @@ from fastboost.records import Array, Floats
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class GradientBoostingClassifier(BoostedClassifier, Sets, GradientBoosting):
+class GradientBoostingClassifier(BoostedClassifier, Sets, GradientBoosting, Explainable):
     __doc__ = f"""Gradient-boosted trees for two or more classes, or for a table of 0/1 labels.
 
     Parameters

@@ -11,6 +11,7 @@ from fastboost.data.queries import by_query
 from fastboost.data.sample import Sample
 from fastboost.data.targets import read_groups, read_numbers, read_weights
 from fastboost.estimators import parameters as p
+from fastboost.estimators.explaining import Explainable
 from fastboost.estimators.gradient import GradientBoosting
 from fastboost.estimators.gradient_parameters import PARAMETERS
 from fastboost.estimators.reading import scale_weights
@@ -19,7 +20,7 @@ from fastboost.records import Array, Floats
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class GradientBoostingRanker(GradientBoosting):
+class GradientBoostingRanker(GradientBoosting, Explainable):
     __doc__ = f"""LambdaMART. `y` is relevance from 0 to 31, and `groups` is each row's query id.
 
     Parameters

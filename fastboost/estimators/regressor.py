@@ -13,6 +13,7 @@ from fastboost.data.targets import check_scale, read_matrix
 from fastboost.estimators import parameters as p
 from fastboost.estimators.base import squeezed
 from fastboost.estimators.conformal import Intervals
+from fastboost.estimators.explaining import Explainable
 from fastboost.estimators.gradient import GradientBoosting
 from fastboost.estimators.gradient_parameters import PARAMETERS
 from fastboost.losses import LOSSES
@@ -20,7 +21,7 @@ from fastboost.records import Array, Floats
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class GradientBoostingRegressor(RegressorMixin, Intervals, GradientBoosting):
+class GradientBoostingRegressor(RegressorMixin, Intervals, GradientBoosting, Explainable):
     __doc__ = f"""Gradient-boosted trees for one or several numeric targets.
 
     Parameters

@@ -79,9 +79,9 @@ def weigh_shuffles(
         )
         node = nodes[0]
         while node.left:
-            child = _child(trees, node, read_cell(source, node.feature, row))
+            child = child_for(trees, node, read_cell(source, node.feature, row))
             swapped = read_cell(source, node.feature, other)
-            detour = _child(trees, node, swapped)
+            detour = child_for(trees, node, swapped)
             if detour != child and seen[node.feature] != k:
                 seen[node.feature] = k
                 leaf = _leaf(trees, nodes, detour, source, row, as_int(node.feature), swapped)
@@ -104,14 +104,14 @@ def _leaf(
     """Where a row ends from this node on, with `value` in place of its own for one feature."""
     while nodes[number].left:
         node = nodes[number]
-        number = _child(
+        number = child_for(
             trees, node, value if node.feature == feature else read_cell(source, node.feature, row)
         )
     return number
 
 
 @inner
-def _child(trees: Trees, node: Any, value: float) -> int:
+def child_for(trees: Trees, node: Any, value: float) -> int:
     goes_left = value <= node.threshold
     if node.n_words:
         known = 0 <= value < WORD * node.n_words
@@ -134,6 +134,6 @@ def _walk(
         still, n_moving = moving[:n_moving], np.uint64(0)
         for k in still:
             node = nodes[at[k]]
-            child = _child(trees, node, read_cell(source, node.feature, start + k))
+            child = child_for(trees, node, read_cell(source, node.feature, start + k))
             at[k], moving[n_moving] = child if node.left else at[k], k
             n_moving += np.uint64(node.left != 0)

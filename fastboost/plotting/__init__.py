@@ -11,6 +11,7 @@ from fastboost.plotting.importances import ImportanceDisplay
 from fastboost.plotting.margins import MarginDisplay
 from fastboost.plotting.residuals import ResidualDisplay
 from fastboost.plotting.rounds import RoundDisplay
+from fastboost.plotting.shapley import ShapRowDisplay, ShapSummaryDisplay
 from fastboost.plotting.tree import TreeDisplay
 
 __all__ = [
@@ -20,5 +21,7 @@ __all__ = [
     "MarginDisplay",
     "ResidualDisplay",
     "RoundDisplay",
+    "ShapRowDisplay",
+    "ShapSummaryDisplay",
     "TreeDisplay",
 ]

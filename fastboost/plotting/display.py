@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from fastboost.plotting.text import LITERAL
 from fastboost.records import Array, Floats
 
 _PANELS_ACROSS = 4
@@ -60,6 +61,18 @@ class Panels:
 
     def _draw(self, ax: Axes, panel: int) -> None:
         raise NotImplementedError
+
+
+def axes_for_rows(n_rows: int, inches_each: float = 0.24) -> Axes:
+    height = min(0.9 + inches_each * n_rows, 100)
+    return plt.subplots(figsize=(6.4, height), layout="constrained")[1]
+
+
+def label_rows(ax: Axes, names: list[str], label: str) -> None:
+    ax.set_yticks(range(len(names)), names, **LITERAL)
+    ax.set_xlabel(label, **LITERAL)
+    ax.set(ylim=(len(names) - 0.4, -0.6), axisbelow=True)
+    ax.grid(axis="x", alpha=0.3)
 
 
 def plot_by_round(ax: Axes, values: Floats, **style: Any) -> None:

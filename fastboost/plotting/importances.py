@@ -3,18 +3,18 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
-import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 
 from fastboost.estimators.parameters import NONE, integer, one_of
-from fastboost.plotting.display import Display
+from fastboost.plotting.display import Display, axes_for_rows, label_rows
 from fastboost.plotting.reading import read_model
-from fastboost.plotting.text import LITERAL, column_name
+from fastboost.plotting.text import column_name
 from fastboost.records import Floats
 
 _KINDS = {  # the attribute, the axis's label, and what it takes to have one
     "splits": ("feature_importances_", "Share of importance", "learners that have importances"),
+    "count": ("split_counts_", "Splits", "fastboost's own trees"),
     "oob": ("oob_importances_", "Out-of-bag importance", "a forest with oob_importance=True"),
 }
 
@@ -31,7 +31,7 @@ class ImportanceDisplay(Display):
     def from_estimator(
         cls, model: Any, *, kind: str = "splits", top: int | None = 20, ax: Axes | None = None
     ) -> Self:
-        """Draw the `top` of `feature_importances_`, or with `kind="oob"`, of `oob_importances_`."""
+        """Draw the `top` of `feature_importances_`; or by `kind`, "count" of splits or "oob"."""
         schema = read_model(model).schema
         one_of(*_KINDS).check("kind", kind)
         (integer(1) | NONE).check("top", top)
@@ -45,12 +45,8 @@ class ImportanceDisplay(Display):
         return cls([column_name(schema, k) for k in order], importances[order], label).plot(ax)
 
     def _new_axes(self) -> Axes:
-        height = min(0.9 + 0.24 * len(self.names), 100)
-        return plt.subplots(figsize=(6.4, height), layout="constrained")[1]
+        return axes_for_rows(len(self.names))
 
     def _draw(self, ax: Axes) -> None:
-        places = np.arange(len(self.names))
-        ax.barh(places, self.importances, height=0.7)
-        ax.set_yticks(places, self.names, **LITERAL)
-        ax.set(xlabel=self.label, ylim=(len(places) - 0.4, -0.6), axisbelow=True)
-        ax.grid(axis="x", alpha=0.3)
+        ax.barh(np.arange(len(self.names)), self.importances, height=0.7)
+        label_rows(ax, self.names, self.label)

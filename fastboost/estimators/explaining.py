@@ -1,0 +1,201 @@
+"""The methods by which any estimator of trees explains itself."""
+
+from collections.abc import Mapping
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+from sklearn.utils import Bunch
+
+from fastboost.data.columns import Column
+from fastboost.data.derived import credited, extended
+from fastboost.data.inputs import Input
+from fastboost.data.table import Table
+from fastboost.estimators import parameters as p
+from fastboost.estimators.base import ForestEstimator
+from fastboost.explain import dependence, grids, shapley
+from fastboost.explain.frame import node_columns
+from fastboost.explain.survey import survey_of
+from fastboost.model.fitted import Fitted
+from fastboost.records import Array, Floats
+
+_PERCENTILES = p.Rule(
+    "two rising numbers from 0 to 1",
+    lambda v: np.shape(v) == (2,) and np.array(v).dtype.kind in "if" and 0 <= v[0] < v[1] <= 1,
+)
+
+
+class UnexplainableError(ValueError, AttributeError):
+    """Also an AttributeError, so that `hasattr` can ask for a fitted attribute."""
+
+
+class Explainable(ForestEstimator):
+    """Raw scores are `decision_function` for a boosted classifier, `predict_proba` for a tree or
+    a forest of classes, and `predict` for the rest, or its logarithm where the loss has that link.
+    Results have a last axis for outputs if there are several.
+    """
+
+    @property
+    def expected_value_(self) -> float | Floats:
+        """The raw score with no column known, to which `shap_values(X)` add."""
+        expected = survey_of(self._summed.forest).expected
+        return expected.copy() if len(expected) > 1 else float(expected[0])
+
+    def shap_values(self, X: Any, *, background: Any = None) -> Floats:
+        """What each column adds to each row's raw score, exactly, as (rows, columns[, outputs]).
+
+        An unknown column follows the training rows down the trees, and the values add to
+        `expected_value_`. With a `background` table it takes each of those rows' values in turn,
+        and they add to its mean raw score. A derived column's two sources get half of its value.
+        """
+        return _without_lone_output(self._attribute(X, background)[1])
+
+    def shap_interaction_values(self, X: Any) -> Floats:
+        """As (rows, columns, columns[, outputs]): symmetric, and summing to `shap_values(X)`."""
+        fitted = self._summed
+        pairs = shapley.shap_values(fitted, self._table(X), self._n_threads, paired=True)
+        return _without_lone_output(pairs)
+
+    def explain(self, X: Any, *, background: Any = None) -> Any:
+        """`shap_values` as a `shap.Explanation`, for that package's plots."""
+        shap, fitted = _optional("shap", "explain"), self._fitted
+        table, values, others = self._attribute(X, background)
+        base = np.tile(self._baseline(others), (table.n_rows, 1))
+        data = np.column_stack([grids.column_values(table, k) for k in range(self.n_features_in_)])
+        shown = data.astype(object) if fitted.schema.columns else None
+        for k, column in fitted.schema.columns.items():
+            assert shown is not None
+            shown[:, k] = grids.decoded(data[:, k], column)
+        outputs = range(base.shape[1]) if fitted.classes is None else fitted.classes
+        return shap.Explanation(
+            _without_lone_output(values),
+            base_values=_without_lone_output(base),
+            data=data,
+            display_data=shown,
+            feature_names=fitted.feature_names[: self.n_features_in_],
+            output_names=list(map(str, outputs)) if base.shape[1] > 1 else None,
+        )
+
+    @property
+    def split_counts_(self) -> Floats:
+        """How many splits use each column. One on a derived column counts half for each source."""
+        return self._sum_over_splits(None)
+
+    @property
+    def split_gains_(self) -> Floats:
+        """The gain of the splits on each column, of which `feature_importances_` are the shares."""
+        return self._sum_over_splits("gain")
+
+    def partial_dependence(
+        self,
+        X: Any,
+        features: Any,
+        *,
+        response_method: str = "raw",
+        grid_resolution: int = 100,
+        percentiles: tuple[float, float] = (0.05, 0.95),
+        custom_values: Mapping[Any, Any] | None = None,
+    ) -> Bunch:
+        """The mean raw score of X's rows, with one or two columns set to each point of a grid.
+
+        As in scikit-learn, the result has `grid_values` for each column, and `average`, as
+        (outputs, values[, values]). A categorical column's grid is its levels. With
+        `response_method="prediction"` it is the mean probability or prediction, which is slower.
+        """
+        fitted = self._of_trees
+        p.one_of("raw", "prediction").check("response_method", response_method)
+        p.integer(2).check("grid_resolution", grid_resolution)
+        _PERCENTILES.check("percentiles", percentiles)
+        keys = [features] if isinstance(features, str) or not np.iterable(features) else features
+        columns = np.array([grids.find_column(fitted.schema, key) for key in keys])
+        if not 1 <= len(set(columns)) == len(columns) <= 2:
+            raise ValueError(
+                f"features must be one column, or two different ones; got {features!r}."
+            )
+        custom = {grids.find_column(fitted.schema, k): v for k, v in (custom_values or {}).items()}
+        table, axes, shown = self._table(X), [], []
+        for k in columns.tolist():
+            column, name = fitted.schema.columns.get(k, Column()), fitted.feature_names[k]
+            if k in custom:
+                axes.append(grids.read_grid(custom[k], column, name))
+            else:
+                values = grids.column_values(table, k)
+                axes.append(grids.default_grid(values, column, grid_resolution, percentiles, name))
+            shown.append(grids.decoded(axes[-1], column))
+        points = np.reshape(np.meshgrid(*axes, indexing="ij"), (len(axes), -1))
+        is_linear = response_method == "raw" or fitted.link in (
+            "identity",
+            "shares",
+            "label_shares",
+        )
+        if is_linear and fitted.link != "median":
+            means = dependence.mean_scores(fitted, table, columns, points, self._n_threads)
+        else:
+            means = dependence.mean_results(
+                fitted, table, columns, points, self._respond, self._n_threads
+            )
+        return Bunch(average=means.reshape(-1, *map(len, axes)), grid_values=shown)
+
+    def trees_to_frame(self, library: str = "pandas") -> Any:
+        """A row for each node, with columns' names and levels, in pandas, polars or pyarrow."""
+        p.one_of("pandas", "polars", "pyarrow").check("library", library)
+        module, columns = _optional(library, "trees_to_frame"), node_columns(self._of_trees)
+        if library == "pandas":
+            return module.DataFrame(columns)
+        # Their lists hold one type, and the columns' levels may be of several.
+        columns["levels"] = [some and list(map(str, some)) for some in columns["levels"]]
+        return module.DataFrame(columns) if library == "polars" else module.table(columns)
+
+    @property
+    def _of_trees(self) -> Fitted:
+        if self._is_foreign:
+            raise UnexplainableError(
+                "This model's learners are copies of its estimator, not fastboost's trees. Explain "
+                "it with sklearn.inspection or shap.Explainer, which need only its predictions."
+            )
+        return self._fitted
+
+    @property
+    def _summed(self) -> Fitted:
+        if self._of_trees.link == "median":
+            raise UnexplainableError(
+                f"{type(self).__name__} predicts a weighted median of its trees, and tree SHAP is "
+                "exact only for a sum. Use shap.Explainer(model.predict, background)."
+            )
+        return self._fitted
+
+    def _attribute(self, X: Any, background: Any) -> tuple[Table, Floats, Table | None]:
+        """X's table, its values as [row, column, output], and the background's table."""
+        fitted, table, n_threads = self._summed, self._table(X), self._n_threads
+        if background is None:
+            return table, shapley.shap_values(fitted, table, n_threads), None
+        others = fitted.schema.encode(Input(background, "background"), type(self).__name__)
+        others = extended(others, fitted.recipes, n_threads)
+        return table, shapley.shap_values_against(fitted, table, others, n_threads), others
+
+    def _baseline(self, background: Table | None) -> Floats:
+        if background is None:
+            return survey_of(self._fitted.forest).expected
+        return self._fitted.forest.scores(background, self._n_threads).mean(axis=0)
+
+    def _respond(self, table: Table) -> Floats:
+        """Probabilities or predictions, as [row, output]."""
+        return self._linked(self._fitted.forest.scores(table, self._n_threads))
+
+    def _sum_over_splits(self, field: str | None) -> Floats:
+        forest = self._of_trees.forest
+        splits = forest.trees.nodes[forest.trees.nodes["left"] > 0]
+        amounts = splits[field] if field else np.ones(len(splits))
+        sums = np.bincount(splits["feature"], amounts, forest.n_features)
+        return credited(sums.astype(np.float64), self._fitted.recipes)
+
+
+def _without_lone_output(values: Array) -> Array:
+    return values[..., 0] if values.shape[-1] == 1 else values
+
+
+def _optional(package: str, method: str) -> Any:
+    try:
+        return import_module(package)
+    except ImportError as error:
+        raise ImportError(f"{method} needs {package}: pip install {package}") from error

@@ -1,0 +1,1 @@
+"""What a forest's scores owe to each column: Shapley values, partial dependence, its splits."""

@@ -1,0 +1,179 @@
+"""Path-dependent tree SHAP, exactly, in one pass down and up each tree.
+
+Let each feature be known with probability t. Its Shapley value is the integral, over t from 0 to
+1, of what knowing it changes in the expected score. That is a polynomial of lower degree than a
+path has features, so a Gauss-Legendre rule with half as many points gives it exactly.
+
+At each point a row takes a split's left branch with the chance `share + known * surprise`. Its
+`surprise` is whether it goes left less the share of training rows that did, or 0 if it is outside
+the earlier edge; `known` is the chance that the feature is known, given the earlier edges on it.
+The pass down multiplies these chances, and the pass up averages leaves by them. As both only
+form convex combinations, depth costs no precision.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastboost.jit import inner, kernel
+from fastboost.jit.blocks import flags, load, multiply_add, store, where, width_of
+from fastboost.jit.simd import as_int
+from fastboost.kernels.routes import Block, Routes, Span, last_edges, load_rows, part_rows
+from fastboost.records import Array, Floats, Ints, Source, Trees
+
+MOST_POINTS = 16  # in one pass; a longer rule takes several
+
+
+class Passes(NamedTuple):
+    plan: Ints  # [pass, (tree, first point, end)]
+    points: Floats
+    weights: Floats
+
+
+class Scratch(NamedTuple):
+    block: Block
+    path: Ints  # [depth]: the step there
+    places: Ints  # [depth]: its place in `means`, which a left child shares with its parent
+    found: Ints  # for `last_edges`
+    known: Floats  # [depth, point]
+    scales: Floats  # [depth, point]: the rule's weight times the slope of `known` in t
+    reach: Array  # [depth, point] of blocks: the chance of arriving
+    means: Array  # [place, output, point] of blocks: the expected leaf
+    terms: Array  # [point] of blocks
+
+
+@kernel
+def add_shapley(
+    trees: Trees,
+    routes: Routes,
+    source: Source,
+    span: Span,
+    passes: Passes,
+    scratch: Scratch,
+    out: Array,
+    pairs: Array | None,
+) -> None:
+    """Add to the blocks `out[block, slot, output]` and `pairs[block, slot, other slot, output]`.
+
+    A pair's two cells together get its whole interaction.
+    """
+    steps, path, width = routes.steps, scratch.path, width_of(out)
+    for start in range(span[0], span[1], width):
+        load_rows(source, routes.features, start, min(start + width, span[1]), scratch.block)
+        for k in range(len(passes.plan)):
+            tree, chosen = passes.plan[k, 0], slice(passes.plan[k, 1], passes.plan[k, 2])
+            rule, root = (passes.points[chosen], passes.weights[chosen]), trees.roots[tree]
+            first_cell = (start - span[0]) // width * out.shape[1], trees.first_output[tree]
+            for at in range(routes.first_step[tree], routes.first_step[tree + 1]):
+                step = steps[np.uint64(at)]
+                path[np.uint64(step.edge >> 1)] = at
+                _descend(trees, steps, root, step, rule, scratch)
+                for depth in range(step.edge >> 1, (steps[np.uint64(at + 1)].edge >> 1) - 1, -1):
+                    _ascend(trees, steps, root, depth, rule, first_cell, scratch, out, pairs)
+
+
+@inner
+def _surprise(step: Any, scratch: Scratch) -> Any:
+    inside, like = scratch.block.inside, scratch.reach
+    if_right = where(flags(like, inside[np.uint64(step.earlier)]), -step.share, 0.0)
+    return where(flags(like, inside[np.uint64((step.edge | 1) + 1)]), 1 - step.share, if_right)
+
+
+@inner
+def _descend(
+    trees: Trees, steps: Array, root: int, step: Any, rule: tuple[Floats, Floats], scratch: Scratch
+) -> None:
+    """Arrive at a split from its parent."""
+    (points, weights), depth = rule, step.edge >> 1
+    n_points, here, reach = len(points), np.uint64(depth), scratch.reach
+    part_rows(trees, trees.nodes[np.uint64(root + step.node)], step, scratch.block)
+    for q in range(n_points):
+        inverse = 1 / (step.cover * (1 - points[q]) + points[q])
+        scratch.known[here, q] = points[q] * inverse
+        scratch.scales[here, q] = weights[q] * step.cover * inverse * inverse
+    if depth == 0:
+        for q in range(n_points):
+            store(reach, q, 1.0)
+    else:
+        above, is_right = np.uint64(depth - 1), step.edge & 1
+        scratch.places[here] = scratch.places[above] + is_right
+        parent = steps[np.uint64(scratch.path[above])]
+        surprise = _surprise(parent, scratch) * (1.0 - 2 * is_right)
+        share = 1 - parent.share if is_right else parent.share
+        for q in range(n_points):
+            chance = multiply_add(scratch.known[above, q], surprise, share)
+            store(reach, depth * n_points + q, chance * load(reach, (depth - 1) * n_points + q))
+
+
+@inner
+def _ascend(
+    trees: Trees,
+    steps: Array,
+    root: int,
+    depth: int,
+    rule: tuple[Floats, Floats],
+    first_cell: tuple[int, int],
+    scratch: Scratch,
+    out: Array,
+    pairs: Array | None,
+) -> None:
+    """Leave a split whose branches are done, and credit its feature."""
+    here, means, n_points, n_values = (
+        np.uint64(depth),
+        scratch.means,
+        len(rule[0]),
+        trees.values.shape[1],
+    )
+    step = steps[np.uint64(scratch.path[here])]
+    child = np.uint64(root + trees.nodes[np.uint64(root + step.node)].left)
+    other = child + np.uint64(1)
+    left_splits, right_splits = trees.nodes[child].left != 0, trees.nodes[other].left != 0
+    surprise, share, cell = _surprise(step, scratch), step.share, first_cell[0] + step.slot
+    n_found = (
+        0 if pairs is None else last_edges(steps, scratch.path, as_int(step.edge), scratch.found)
+    )
+    for k in range(n_values):
+        own, total = (scratch.places[here] * n_values + k) * n_points, 0.0
+        left_leaf, right_leaf = trees.values[child, k], trees.values[other, k]
+        for q in range(n_points):
+            right = load(means, own + n_values * n_points + q) if right_splits else right_leaf
+            gap = (load(means, own + q) if left_splits else left_leaf) - right
+            chance = multiply_add(scratch.known[here, q], surprise, share)
+            store(means, own + q, multiply_add(gap, chance, right))
+            term = gap * load(scratch.reach, depth * n_points + q)
+            total = multiply_add(scratch.scales[here, q], term, total)
+            if pairs is not None:
+                store(scratch.terms, q, term * surprise * scratch.scales[here, q])
+        output = first_cell[1] + k
+        at = cell * out.shape[2] + output
+        store(out, at, multiply_add(total, surprise, load(out, at)))
+        if pairs is not None:
+            first = cell * out.shape[1] * out.shape[2] + output
+            _credit_pairs(steps, as_int(step.slot), n_found, rule[0], scratch, pairs, first)
+
+
+@inner
+def _credit_pairs(
+    steps: Array,
+    slot: int,
+    n_found: int,
+    points: Floats,
+    scratch: Scratch,
+    pairs: Array,
+    first: int,
+) -> None:
+    """A split's `terms`, times the relative change in its reach from knowing each other feature."""
+    if_outside = 0.0
+    for q in range(len(points)):
+        if_outside = multiply_add(1 / (points[q] - 1), load(scratch.terms, q), if_outside)
+    for j in range(n_found):
+        edge, other = scratch.found[0, j], scratch.found[1, j]
+        if other != slot:
+            above = steps[np.uint64(scratch.path[np.uint64((edge >> 1) - 1)])]
+            rest, if_inside = 1 - above.cover * (1 - above.share if edge & 1 else above.share), 0.0
+            for q in range(len(points)):
+                change = rest / (1 - rest * (1 - points[q]))
+                if_inside = multiply_add(change, load(scratch.terms, q), if_inside)
+            is_inside = flags(pairs, scratch.block.inside[np.uint64(edge)])
+            at = first + other * pairs.shape[3]
+            store(pairs, at, load(pairs, at) + where(is_inside, if_inside, if_outside))

@@ -11,6 +11,7 @@ import pytest
 import shap
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from scipy.special import roots_sh_legendre
 from sklearn import inspection
 from sklearn.base import is_classifier
 from sklearn.exceptions import NotFittedError
@@ -183,7 +184,11 @@ def test_a_path_of_hundreds_of_features_stays_exact():
     model = fb.DecisionTreeRegressor().fit(np.eye(2, n), [0, 1])
     model._model = model._model._replace(forest=Forest(np.zeros(1), trees, 1, n))
     ones = np.ones((1, n))
-    assert_allclose(model.shap_values(ones), (1 - 0.99**n) / n, rtol=1e-11)
+    for rows in ones, np.ones((2, n)):
+        assert_allclose(model.shap_values(rows), (1 - 0.99**n) / n, rtol=1e-11)
+    pairs = model.shap_interaction_values(ones)[0]
+    t, weights = roots_sh_legendre(n)
+    assert_allclose(pairs[0, 1:], 0.01**2 / 2 * weights @ (0.99 + t / 100) ** (n - 2), rtol=1e-11)
     assert_allclose(model.shap_values(ones, background=-ones), 1 / n, rtol=1e-11)
 
 
@@ -203,7 +208,8 @@ def test_neither_threads_nor_batches_nor_pickles_change_a_value(background, monk
     values = model.shap_values(X, background=background)
     twin = pickle.loads(pickle.dumps(model)).set_params(n_jobs=3)
     assert_array_equal(twin.shap_values(X, background=background), values)
-    assert_array_equal(model.shap_values(X[7:8], background=background), values[7:8])
+    assert_array_equal(model.shap_values(X[7:9], background=background), values[7:9])
+    assert_allclose(model.shap_values(X[7:8], background=background), values[7:8], **EXACT)
     monkeypatch.setattr(shapley, "_WORK_PER_CALL", 100)
     assert_allclose(
         pickle.loads(pickle.dumps(model)).shap_values(X, background=background), values, **EXACT

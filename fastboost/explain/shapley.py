@@ -1,24 +1,20 @@
 """Shapley values of a table's own columns, as [row, column, output]."""
 
 from collections.abc import Callable, Iterator
-from functools import cache
 from threading import Event
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
-from scipy.special import roots_sh_legendre
 
 from fastboost.data.derived import credited
 from fastboost.data.table import Table
-from fastboost.explain.survey import Survey, batches, survey_of
+from fastboost.explain.passes import plan_of
+from fastboost.explain.survey import batches, survey_of
 from fastboost.jit import aligned_zeros, map_threads, spans
 from fastboost.jit.blocks import block_type
 from fastboost.kernels import background, shapley
 from fastboost.kernels.routes import Span
-from fastboost.kernels.shapley import MOST_POINTS, Passes
 from fastboost.model.fitted import Fitted
-from fastboost.model.forest import Forest
 from fastboost.records import WORD, Array, Floats
 
 # Work is counted in operations on a block of rows, of roughly 10 nanoseconds each.
@@ -29,39 +25,42 @@ _BLOCKS_PER_SPAN = 2**12  # of results: 2 MB
 _MOST_WIDE_BLOCKS = 2**17  # 64 MB for a thread; beyond that it takes fewer rows at a time
 _NARROW = 8
 
-_PASSES: WeakKeyDictionary[Forest, tuple[list[Passes], int]] = WeakKeyDictionary()
-_rule = cache(roots_sh_legendre)
-
 
 def shap_values(fitted: Fitted, table: Table, n_threads: int, paired: bool = False) -> Floats:
     """If `paired`, interactions, as [row, column, column, output]."""
-    forest, survey = fitted.forest, survey_of(fitted.forest)
-    if forest not in _PASSES:
-        _PASSES[forest] = _plan_passes(forest, survey)
-    (parts, work), n_levels = _PASSES[forest], survey.n_levels
-    n_slots, n_outputs = len(survey.routes.features), len(forest.base)
-    n_points = min(-(-int(survey.path_features.max(initial=0)) // 2), MOST_POINTS)
-    sizes = n_levels * n_points, n_levels * n_points * forest.trees.values.shape[1], n_points
+    forest, survey, is_lone = fitted.forest, survey_of(fitted.forest), table.n_rows == 1
+    parts, n_points, work = plan_of(forest, _NARROW if is_lone else 1, _WORK_PER_CALL)
+    n_levels, n_slots, n_outputs = survey.n_levels, len(survey.routes.features), len(forest.base)
+    size = n_levels * n_points
+    n_scratch = size * (2 + forest.trees.values.shape[1])
 
     def fill(span: Span, out: Array) -> Iterator[None]:
+        ints, blocks = np.zeros((5, n_levels), np.int64), aligned_zeros((n_scratch,), out.dtype)
+        factors = np.empty((2, size), out.dtype if is_lone else np.float64)
         scratch = shapley.Scratch(
             survey.new_block(),
-            np.zeros(n_levels, np.int64),
-            np.zeros(n_levels, np.int64),
-            np.empty((3, n_levels), np.int64),
-            np.empty((n_levels, n_points)),
-            np.empty((n_levels, n_points)),
-            *(aligned_zeros((size,), out.dtype) for size in sizes),
+            path=ints[0],
+            places=ints[1],
+            found=ints[2:],
+            spread=np.uint64(2**_NARROW - 1 if is_lone else 1),
+            known=factors[0],
+            scales=factors[1],
+            reach=blocks[:size],
+            terms=blocks[size : 2 * size],
+            means=blocks[2 * size :],
         )
         alone = aligned_zeros((len(out), n_slots, n_outputs), out.dtype) if paired else out
         for passes in parts:
             arguments = span, passes, scratch, alone, out if paired else None
             shapley.add_shapley(forest.trees, survey.routes, table.source, *arguments)
             yield
+        lanes = out["lanes"]
         if paired:
-            _complete_pairs(out["lanes"], alone["lanes"])
+            _complete_pairs(lanes, alone["lanes"])
+        if is_lone:
+            lanes[..., 0] = lanes.sum(axis=-1)
 
-    return _by_column(fitted, table, fill, 1 + paired, (work, sum(sizes)), n_threads)
+    return _by_column(fitted, table, fill, 1 + paired, (work, n_scratch), n_threads)
 
 
 def shap_values_against(fitted: Fitted, table: Table, others: Table, n_threads: int) -> Floats:
@@ -94,24 +93,6 @@ def shap_values_against(fitted: Fitted, table: Table, others: Table, n_threads: 
     return _by_column(fitted, table, fill, 1, (work * n_words, 2 * n_levels), n_threads)
 
 
-def _plan_passes(forest: Forest, survey: Survey) -> tuple[list[Passes], int]:
-    """Each tree's passes, in batches, and the work of them all."""
-    needed = np.maximum(-(-survey.path_features // 2), 1)
-    needed += -needed % MOST_POINTS * (needed > MOST_POINTS)  # so that there are few rules
-    lengths, rule_of = np.unique(needed, return_inverse=True)
-    points, weights = np.hstack([np.empty((2, 0)), *(_rule(n) for n in lengths.tolist())])
-    plan = [
-        (tree, first, min(first + MOST_POINTS, end))
-        for tree, (end, n) in enumerate(zip(lengths.cumsum()[rule_of], needed, strict=True))
-        for first in range(end - n, end, MOST_POINTS)
-    ]
-    passes = np.array(plan, np.int64).reshape(-1, 3)
-    trees, first, end = passes.T
-    costs = np.diff(survey.routes.first_step)[trees] * (end - first) * forest.trees.values.shape[1]
-    runs = batches(costs, _WORK_PER_CALL)
-    return [Passes(passes[slice(*run)], points, weights) for run in runs], int(costs.sum())
-
-
 def _complete_pairs(pairs: Floats, alone: Floats) -> None:
     """Halve each interaction between its two cells; a feature's own cell has what is left."""
     pairs += pairs.swapaxes(1, 2)
@@ -138,7 +119,7 @@ def _by_column(
     result = np.zeros((table.n_rows, *[fitted.schema.n_features] * n_axes, n_outputs))
     is_wide = table.n_rows > 2 * _NARROW and n_cells + n_scratch <= _MOST_WIDE_BLOCKS
     width, stopped = WORD if is_wide else _NARROW, Event()
-    cells: Any = (slice(None), *np.ix_(*[features] * n_axes))
+    cells: Any = np.s_[:, features] if n_axes == 1 else np.s_[:, features[:, None], features]
 
     def on_span(span: Span) -> None:
         n_rows, own = span[1] - span[0], result[slice(*span)]
@@ -146,7 +127,8 @@ def _by_column(
         for _ in fill(span, out):
             if stopped.is_set():
                 return
-        by_row = np.moveaxis(out["lanes"], -1, 1).reshape(len(out) * width, *shape)[:n_rows]
+        by_row = out["lanes"].transpose(0, -1, *range(1, out.ndim))
+        by_row = by_row.reshape(len(out) * width, *shape)[:n_rows]
         if len(fitted.recipes.columns) == 0:
             own[cells] = by_row
             return

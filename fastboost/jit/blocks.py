@@ -1,7 +1,8 @@
 """Arrays whose every item is a block of floats, one for each of several rows.
 
 The width is part of the array's type, so a kernel written once is compiled for each width that
-it is given. The operators and `where` are those of `lanes`. Nothing is checked.
+it is given. `load` and `store` also take plain floats, which stand for a block of copies. The
+operators and `where` are those of `lanes`. Indices are flat, and nothing is checked.
 """
 
 from functools import cache
@@ -13,7 +14,7 @@ from numba import boolean, float64, int64, uint64, void
 from numba.extending import intrinsic
 
 from fastboost.jit.lanes import where
-from fastboost.jit.llvm import F64, I1, Lanes, call_named
+from fastboost.jit.llvm import I1, Lanes, call_named
 
 __all__ = ["where"]
 
@@ -27,15 +28,20 @@ def _lanes(array: Any, item: Any = float64) -> Lanes:
     return Lanes(item, array.dtype.size // 8)
 
 
+def _item(array: Any) -> Any:
+    return float64 if array.dtype == float64 else _lanes(array)
+
+
 def _address(context: Any, builder: Any, array: Any, values: Any) -> Any:
     data = context.make_array(array)(context, builder, values[0]).data
-    kind = ir.VectorType(F64, _lanes(array).count)
+    kind = context.get_value_type(_item(array))
     return builder.gep(builder.bitcast(data, kind.as_pointer()), [values[1]])
 
 
 @intrinsic
 def width_of(_: Any, array: Any) -> Any:
-    return int64(array), lambda context, *_: context.get_constant(int64, _lanes(array).count)
+    width = getattr(_item(array), "count", 1)
+    return int64(array), lambda context, *_: context.get_constant(int64, width)
 
 
 @intrinsic
@@ -43,7 +49,7 @@ def load(_: Any, array: Any, index: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.load(_address(context, builder, array, values), align=8)
 
-    return _lanes(array)(array, int64), generate
+    return _item(array)(array, int64), generate
 
 
 @intrinsic
@@ -52,7 +58,7 @@ def store(_: Any, array: Any, index: Any, block: Any) -> Any:
         builder.store(values[2], _address(context, builder, array, values), align=8)
         return context.get_dummy_value()
 
-    return void(array, int64, _lanes(array)), generate
+    return void(array, int64, _item(array)), generate
 
 
 @intrinsic

@@ -19,15 +19,17 @@ from fastboost.jit import inner, kernel
 from fastboost.jit.blocks import flags, load, multiply_add, store, where, width_of
 from fastboost.jit.simd import as_int
 from fastboost.kernels.routes import Block, Routes, Span, last_edges, load_rows, part_rows
-from fastboost.records import Array, Floats, Ints, Source, Trees
+from fastboost.records import Array, Ints, Source, Trees
 
-MOST_POINTS = 16  # in one pass; a longer rule takes several
+MOST_POINTS = 7  # in a pass; a longer rule takes several, which also bounds the scratch
 
 
 class Passes(NamedTuple):
+    """For a lone row, a pass has one block of points, and the lanes of a result add up to it."""
+
     plan: Ints  # [pass, (tree, first point, end)]
-    points: Floats
-    weights: Floats
+    points: Array
+    weights: Array
 
 
 class Scratch(NamedTuple):
@@ -35,8 +37,9 @@ class Scratch(NamedTuple):
     path: Ints  # [depth]: the step there
     places: Ints  # [depth]: its place in `means`, which a left child shares with its parent
     found: Ints  # for `last_edges`
-    known: Floats  # [depth, point]
-    scales: Floats  # [depth, point]: the rule's weight times the slope of `known` in t
+    spread: np.uint64  # a mask of rows times this is a mask of lanes
+    known: Array  # [depth, point], of the points' type, as is the next
+    scales: Array  # [depth, point]: the rule's weight times the slope of `known` in t
     reach: Array  # [depth, point] of blocks: the chance of arriving
     means: Array  # [place, output, point] of blocks: the expected leaf
     terms: Array  # [point] of blocks
@@ -73,24 +76,36 @@ def add_shapley(
 
 
 @inner
+def _count(points: Array) -> int:
+    """Their number, in a form that spares short loops the code for long ones."""
+    return 1 if width_of(points) > 1 else max(min(len(points), MOST_POINTS), 1)
+
+
+@inner
 def _surprise(step: Any, scratch: Scratch) -> Any:
-    inside, like = scratch.block.inside, scratch.reach
-    if_right = where(flags(like, inside[np.uint64(step.earlier)]), -step.share, 0.0)
-    return where(flags(like, inside[np.uint64((step.edge | 1) + 1)]), 1 - step.share, if_right)
+    if_right = where(_is_inside(as_int(step.earlier), scratch), -step.share, 0.0)
+    return where(_is_inside((step.edge | 1) + 1, scratch), 1 - step.share, if_right)
+
+
+@inner
+def _is_inside(edge: int, scratch: Scratch) -> Any:
+    return flags(scratch.reach, scratch.block.inside[np.uint64(edge)] * scratch.spread)
 
 
 @inner
 def _descend(
-    trees: Trees, steps: Array, root: int, step: Any, rule: tuple[Floats, Floats], scratch: Scratch
+    trees: Trees, steps: Array, root: int, step: Any, rule: tuple[Array, Array], scratch: Scratch
 ) -> None:
     """Arrive at a split from its parent."""
     (points, weights), depth = rule, step.edge >> 1
-    n_points, here, reach = len(points), np.uint64(depth), scratch.reach
+    n_points, here, reach = _count(points), np.uint64(depth), scratch.reach
     part_rows(trees, trees.nodes[np.uint64(root + step.node)], step, scratch.block)
+    cover = step.cover
     for q in range(n_points):
-        inverse = 1 / (step.cover * (1 - points[q]) + points[q])
-        scratch.known[here, q] = points[q] * inverse
-        scratch.scales[here, q] = weights[q] * step.cover * inverse * inverse
+        t, at = load(points, q), depth * n_points + q
+        inverse = 1 / (cover * (1 - t) + t)
+        store(scratch.known, at, t * inverse)
+        store(scratch.scales, at, load(weights, q) * cover * inverse * inverse)
     if depth == 0:
         for q in range(n_points):
             store(reach, q, 1.0)
@@ -101,8 +116,9 @@ def _descend(
         surprise = _surprise(parent, scratch) * (1.0 - 2 * is_right)
         share = 1 - parent.share if is_right else parent.share
         for q in range(n_points):
-            chance = multiply_add(scratch.known[above, q], surprise, share)
-            store(reach, depth * n_points + q, chance * load(reach, (depth - 1) * n_points + q))
+            at = (depth - 1) * n_points + q
+            chance = multiply_add(load(scratch.known, at), surprise, share)
+            store(reach, at + n_points, chance * load(reach, at))
 
 
 @inner
@@ -111,7 +127,7 @@ def _ascend(
     steps: Array,
     root: int,
     depth: int,
-    rule: tuple[Floats, Floats],
+    rule: tuple[Array, Array],
     first_cell: tuple[int, int],
     scratch: Scratch,
     out: Array,
@@ -121,7 +137,7 @@ def _ascend(
     here, means, n_points, n_values = (
         np.uint64(depth),
         scratch.means,
-        len(rule[0]),
+        _count(rule[0]),
         trees.values.shape[1],
     )
     step = steps[np.uint64(scratch.path[here])]
@@ -136,14 +152,15 @@ def _ascend(
         own, total = (scratch.places[here] * n_values + k) * n_points, 0.0
         left_leaf, right_leaf = trees.values[child, k], trees.values[other, k]
         for q in range(n_points):
+            at = depth * n_points + q
             right = load(means, own + n_values * n_points + q) if right_splits else right_leaf
             gap = (load(means, own + q) if left_splits else left_leaf) - right
-            chance = multiply_add(scratch.known[here, q], surprise, share)
+            chance = multiply_add(load(scratch.known, at), surprise, share)
             store(means, own + q, multiply_add(gap, chance, right))
-            term = gap * load(scratch.reach, depth * n_points + q)
-            total = multiply_add(scratch.scales[here, q], term, total)
+            term = gap * load(scratch.reach, at)
+            total = multiply_add(load(scratch.scales, at), term, total)
             if pairs is not None:
-                store(scratch.terms, q, term * surprise * scratch.scales[here, q])
+                store(scratch.terms, q, term * surprise * load(scratch.scales, at))
         output = first_cell[1] + k
         at = cell * out.shape[2] + output
         store(out, at, multiply_add(total, surprise, load(out, at)))
@@ -157,23 +174,23 @@ def _credit_pairs(
     steps: Array,
     slot: int,
     n_found: int,
-    points: Floats,
+    points: Array,
     scratch: Scratch,
     pairs: Array,
     first: int,
 ) -> None:
     """A split's `terms`, times the relative change in its reach from knowing each other feature."""
     if_outside = 0.0
-    for q in range(len(points)):
-        if_outside = multiply_add(1 / (points[q] - 1), load(scratch.terms, q), if_outside)
+    for q in range(_count(points)):
+        if_outside = multiply_add(1 / (load(points, q) - 1), load(scratch.terms, q), if_outside)
     for j in range(n_found):
         edge, other = scratch.found[0, j], scratch.found[1, j]
         if other != slot:
             above = steps[np.uint64(scratch.path[np.uint64((edge >> 1) - 1)])]
             rest, if_inside = 1 - above.cover * (1 - above.share if edge & 1 else above.share), 0.0
-            for q in range(len(points)):
-                change = rest / (1 - rest * (1 - points[q]))
+            for q in range(_count(points)):
+                change = rest / (1 - rest * (1 - load(points, q)))
                 if_inside = multiply_add(change, load(scratch.terms, q), if_inside)
-            is_inside = flags(pairs, scratch.block.inside[np.uint64(edge)])
+            is_inside = _is_inside(edge, scratch)
             at = first + other * pairs.shape[3]
             store(pairs, at, load(pairs, at) + where(is_inside, if_inside, if_outside))

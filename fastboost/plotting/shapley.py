@@ -11,6 +11,7 @@ from scipy.stats import rankdata
 
 from fastboost.data.columns import Column
 from fastboost.data.inputs import Input
+from fastboost.data.schema import Schema
 from fastboost.data.table import Table
 from fastboost.estimators.explaining import Explainable
 from fastboost.estimators.parameters import NONE, integer
@@ -105,10 +106,7 @@ class ShapRowDisplay(Display):
             raise ValueError(f"X must be a table of one row, such as X[:1]; it has {n_rows:,}.")
         table, (values,), order, base, label = _rank(model, X, background, output, top)
         schema, rest = model._fitted.schema, np.delete(values, order)
-        names = [
-            f"{column_name(schema, k)} {_is(column_values(table, k)[0], schema.columns.get(k, Column()))}"
-            for k in order
-        ]
+        names = [_statement(schema, k, column_values(table, k)[0]) for k in order]
         names += [f"{len(rest):,} more"] * (len(rest) > 0)
         return cls(names, np.append(values[order], rest.sum())[: len(names)], base, label).plot(ax)
 
@@ -162,11 +160,12 @@ def _read_output(fitted: Fitted, output: Any) -> tuple[int, int, str]:
     return min(position, n_outputs - 1), -1 if is_mirrored else 1, label
 
 
-def _is(value: float, column: Column) -> str:
+def _statement(schema: Schema, feature: int, value: float) -> str:
+    name, column = column_name(schema, feature), schema.columns.get(feature, Column())
     if np.isnan(value):
-        return "is missing" if column.levels is None else "is missing or new"
+        return f"{name} is missing{'' if column.levels is None else ' or new'}"
     level = value if column.levels is None else column.levels[int(value)]
-    return f"= {spell(level, column.kind)}"
+    return f"{name} = {spell(level, column.kind)}"
 
 
 def _swarm(values: Floats) -> Floats:

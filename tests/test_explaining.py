@@ -5,6 +5,7 @@ from functools import cache
 from itertools import product
 from math import comb
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -16,12 +17,13 @@ from sklearn import inspection
 from sklearn.base import is_classifier
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression
-from tables import awkward, classes, plain
+from tables import awkward, classes, plain, with_levels
 
 import fastboost as fb
 from fastboost.data.derived import credited
 from fastboost.explain import shapley
 from fastboost.model.forest import Forest
+from fastboost.plotting import ImportanceDisplay, ShapRowDisplay, ShapSummaryDisplay
 from fastboost.records import LEVEL_BITS, MEAN, NODE, PRODUCT, RECIPE, Recipes, Trees
 
 CITY = 'the "city"\n$'
@@ -130,6 +132,8 @@ def test_values_and_interactions_are_those_of_the_definition(model):
     assert_allclose(found.sum(axis=1) + model.expected_value_, raw(model, X[:70]), **EXACT)
     pairs = credited(credited(pairs, recipes, 1), recipes, 2)
     assert_allclose(model.shap_interaction_values(X[:70]), pairs.squeeze(), **EXACT)
+    assert_allclose(model.shap_interaction_values(X[:1])[0], pairs.squeeze()[0], **EXACT)
+    assert_allclose(model.shap_values(X[:1]), found[:1], **EXACT)
 
 
 def test_values_against_a_background_are_those_of_the_definition(model):
@@ -231,6 +235,23 @@ def test_ctrl_c_stops_every_thread(monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         model.shap_values(X, background=pd.concat([X] * 50))
     assert len(calls) < 900  # of 940 for each span of rows
+
+
+def test_a_column_of_many_levels_adds_up():
+    rows, y = with_levels(*plain(1000), 0, n_levels=200)
+    model = fb.RandomForestRegressor(**SMALL, categorical_features=[0]).fit(rows, y)
+    assert model._model.forest.trees.nodes["n_words"].max() > 1
+    total = model.shap_values(rows).sum(axis=1) + model.expected_value_
+    assert_allclose(total, model.predict(rows), **EXACT)
+
+
+def test_several_labels_have_an_output_each():
+    model = fb.RandomForestClassifier(**SMALL).fit(X, Y[:, None] > [0, 1, 2])
+    explanation = model.explain(X)
+    total = explanation.values.sum(axis=1) + explanation.base_values
+    assert_allclose(total, model.predict_proba(X), **EXACT)
+    assert list(explanation.output_names) == ["0", "1", "2"]
+    assert list(model.trees_to_frame())[-3:] == ["value_0", "value_1", "value_2"]
 
 
 def test_the_default_model_and_a_ranker_add_up():
@@ -386,3 +407,46 @@ def test_the_frame_in_other_libraries():
     levels = model.trees_to_frame()["levels"].tolist()
     assert model.trees_to_frame("polars")["levels"].to_list() == levels
     assert model.trees_to_frame("pyarrow")["levels"].to_pylist() == levels
+
+
+@pytest.fixture
+def figures():
+    yield
+    plt.close("all")
+
+
+def test_the_summary_draws_each_value_in_its_columns_row(figures):
+    model = fitted("classes")
+    display = ShapSummaryDisplay.from_estimator(model, X, output=2)
+    values = model.shap_values(X)[..., 2]
+    order = np.argsort(-np.abs(values).mean(axis=0))
+    across, down = display.ax_.collections[0].get_offsets().T
+    assert_array_equal(across.reshape(300, 4), values[:, order])
+    assert_array_equal(down.reshape(300, 4).round(), np.tile(range(4), (300, 1)))
+    assert display.names == [X.columns[k].replace("\n", "\\n") for k in order]
+    shades = display.shades[:, display.names.index("a")]
+    assert_array_equal(shades.argsort(kind="stable"), X["a"].to_numpy().argsort(kind="stable"))
+    assert np.isnan(display.shades[:, order == 3]).all()
+    display.figure_.canvas.draw()
+    with pytest.raises(ValueError, match=r"output must be one of \[0, 1, 2\]"):
+        ShapSummaryDisplay.from_estimator(model, X)
+
+
+@pytest.mark.parametrize(("output", "sign"), [(None, 1), (False, -1)])
+def test_one_rows_bars_lead_to_its_score(output, sign, figures):
+    model, row = fitted("stumps"), X[:1].assign(**{CITY: "it's\n$x$", "a": np.nan})
+    display = ShapRowDisplay.from_estimator(model, row, background=X, output=output, top=3)
+    assert display.base == pytest.approx(sign * raw(model, X).mean())
+    top = display.ax_.patches[0]
+    assert top.get_x() + top.get_width() == pytest.approx(sign * raw(model, row)[0])
+    assert display.names[-1] == "1 more"
+    display = ShapRowDisplay.from_estimator(model, row)
+    assert {"a is missing", 'the "city"\\n$ = it\'s\\n$x$'} < set(display.names)
+    display.figure_.canvas.draw()
+    with pytest.raises(ValueError, match="one row"):
+        ShapRowDisplay.from_estimator(model, X)
+
+
+def test_split_counts_are_drawn(figures):
+    display = ImportanceDisplay.from_estimator(fitted("stumps"), kind="count")
+    assert display.importances.sum() == 4

@@ -1,5 +1,6 @@
 """Partial dependence: the mean result of some rows, with columns set to each point of a grid."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -8,14 +9,15 @@ from fastboost.data.derived import derived_columns, extended
 from fastboost.data.table import DenseTable, Table
 from fastboost.explain.survey import batches, survey_of
 from fastboost.jit import map_threads, spans
-from fastboost.kernels.dependence import Grid, Scratch, add_dependence
+from fastboost.kernels.dependence import BY_PAIR, BY_POINT, BY_ROW, Grid, Scratch, add_dependence
 from fastboost.kernels.routes import Span
 from fastboost.model.fitted import Fitted
 from fastboost.records import WORD, Floats, Ints, Recipes
 
 _MOST_POINTS = 256  # at a time, so that their masks stay in cache
-_VISITS_PER_CALL = 2**20  # nodes times blocks of rows
-_MOST_BLOCKS = 16
+_NODES_PER_CALL = 2**17
+_MOST_BLOCKS = 64
+_MOST_VALUES = 2**12  # blocks of them, in a call: 2 MB
 
 
 def mean_scores(
@@ -24,55 +26,61 @@ def mean_scores(
     """[output, point], given `points[column, point]` and a table with its derived columns."""
     forest, survey, recipes = fitted.forest, survey_of(fitted.forest), fitted.recipes
     n_own, features = fitted.schema.n_features, survey.routes.features
-    is_moved = np.isin(recipes.columns["features"], columns).any(axis=1)
-    moved = np.intersect1d(n_own + np.flatnonzero(is_moved), features)
-    moving = recipes._replace(columns=recipes.columns[moved - n_own])
-    places = np.full(forest.n_features, -1)
-    places[np.append(columns, moved)] = np.arange(len(columns) + len(moved))
-    runs = batches(np.diff(forest.trees.roots), _VISITS_PER_CALL)
-    n_blocks = _VISITS_PER_CALL // (len(forest.trees.nodes) + 1) + 1
-    row_spans = spans(table.n_rows, WORD * min(n_blocks, _MOST_BLOCKS // (len(moved) + 1) + 1))
+    n_set = np.isin(recipes.columns["features"], columns).sum(axis=1)
+    n_set *= np.isin(np.arange(n_own, forest.n_features), features)
+    by_point, by_pair = np.flatnonzero(n_set == 2), np.flatnonzero(n_set == 1)
+    kinds, places = np.full((2, forest.n_features), BY_ROW)
+    for kind, own in (BY_POINT, np.append(columns, n_own + by_point)), (BY_PAIR, n_own + by_pair):
+        kinds[own], places[own] = kind, np.arange(len(own))
 
-    def on_part(part: tuple[Floats, Span, Span]) -> Floats:
-        some, span, trees = part
-        values = _varying_values(table, span, columns, some, moving)
-        grid = Grid(places[features], values, np.empty(values.shape[1], np.uint64))
+    def on_part(part: tuple[Span, Span, Span]) -> Floats:
+        chosen, span, trees = part
+        n_blocks, some = -(-(span[1] - span[0]) // WORD), points[:, slice(*chosen)]
         n_edges, n_points = 2 * survey.n_levels, some.shape[1]
-        agreeing = np.full((n_edges, n_points), ~np.uint64(0))
-        by_edge = np.zeros(n_edges, np.uint64), np.zeros(n_edges, np.int64), agreeing
-        scratch, sums = (
-            Scratch(survey.new_block(), *by_edge),
-            np.zeros((len(forest.base), n_points + 1)),
+        rows = np.resize(np.arange(*span), (n_blocks, 1, WORD))
+        values = dict(zip(columns.tolist(), some[:, :, None], strict=True))
+        alone = np.vstack([some, _derived(recipes, by_point, values, (n_points, 1))])
+        for k in set(recipes.columns["features"][by_pair].ravel().tolist()) - values.keys():
+            values[k] = table.values_at(rows, np.full_like(rows, k))
+        paired = _derived(recipes, by_pair, values, (n_blocks, n_points, WORD))
+        n_pairs = n_blocks * n_points if len(by_pair) else 0
+        grid = Grid(
+            kinds[features], places[features], alone, paired.reshape(len(paired), n_pairs, WORD)
         )
+        scratch = Scratch(
+            survey.new_block(n_blocks),
+            np.empty((len(by_pair), n_pairs), np.uint64),
+            np.empty((n_edges, n_blocks), np.uint64),
+            np.ones((n_edges, n_points)),
+            np.full((n_edges, n_pairs), ~np.uint64(0)),
+            np.zeros((n_edges, 3), np.int64),
+        )
+        sums = np.zeros((len(forest.base), n_points))
         add_dependence(forest.trees, survey.routes, table.source, span, trees, grid, scratch, sums)
-        return sums[:, :-1] + sums[:, -1:]
+        return sums
 
+    per_block = len(features) + len(by_pair) * min(points.shape[1], _MOST_POINTS)
+    row_spans = spans(table.n_rows, WORD * min(_MOST_VALUES // (per_block + 1) + 1, _MOST_BLOCKS))
+    runs = batches(np.diff(forest.trees.roots), _NODES_PER_CALL)
     totals = np.zeros((len(forest.base), points.shape[1]))
-    for first, end in spans(points.shape[1], _MOST_POINTS):
-        parts = [(points[:, first:end], span, trees) for span in row_spans for trees in runs]
-        totals[:, first:end] = sum(map_threads(on_part, parts, n_threads))
+    for chosen in spans(points.shape[1], _MOST_POINTS):
+        parts = [(chosen, span, trees) for span in row_spans for trees in runs]
+        totals[:, slice(*chosen)] = sum(map_threads(on_part, parts, n_threads))
     return forest.base[:, None] + totals / table.n_rows
 
 
-def _varying_values(
-    table: Table, span: Span, columns: Ints, points: Floats, moving: Recipes
+def _derived(
+    recipes: Recipes, chosen: Ints, values: dict[int, Floats], shape: tuple[int, ...]
 ) -> Floats:
-    """[block or 1, feature * point, row of the block]: the columns, then those they derive."""
-    if len(moving.columns) == 0:
-        return np.repeat(points.reshape(1, -1, 1), WORD, axis=2)
-    rows = np.resize(np.arange(*span), (-(-(span[1] - span[0]) // WORD), 1, WORD))
-    shape = len(rows), points.shape[1], WORD
-    given = dict(zip(columns.tolist(), points[:, :, None], strict=True))
-    sources = np.union1d(columns, moving.columns["features"])
-    values = np.empty((len(sources), *shape))
-    for own, k in zip(values, sources.tolist(), strict=True):
-        own[:] = given[k] if k in given else table.values_at(rows, np.full_like(rows, k))
-    renumbered = moving.columns.copy()
-    renumbered["features"] = np.searchsorted(sources, renumbered["features"])
-    narrow = DenseTable.of_matrix(values.reshape(len(sources), -1).T)
-    derived = derived_columns(narrow, moving._replace(columns=renumbered), 1).reshape(-1, *shape)
-    varying = np.concatenate([values[np.searchsorted(sources, columns)], derived])
-    return np.ascontiguousarray(varying.swapaxes(0, 1)).reshape(len(rows), -1, WORD)
+    """[chosen column, cell], from each source's values, which are broadcast to the shape."""
+    if len(chosen) == 0:
+        return np.empty((0, math.prod(shape)))
+    columns = recipes.columns[chosen]
+    sources = np.unique(columns["features"])
+    columns["features"] = np.searchsorted(sources, columns["features"])
+    cells = np.array([np.broadcast_to(values[k], shape).ravel() for k in sources.tolist()])
+    table = DenseTable.of_matrix(cells.T)
+    return derived_columns(table, recipes._replace(columns=columns), 1).astype(np.float64)
 
 
 def mean_results(

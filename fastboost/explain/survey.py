@@ -19,10 +19,10 @@ class Survey(NamedTuple):
     path_features: Ints  # [tree]: the most on one path
     expected: Floats  # [output]: the mean score, with each leaf weighted by its training rows
 
-    def new_block(self) -> Block:
-        n_slots = len(self.routes.features)
-        masks = np.zeros(n_slots, np.uint64), np.zeros(2 * self.n_levels, np.uint64)
-        return Block(aligned_zeros((n_slots, WORD), np.float64), *masks)
+    def new_block(self, *axes: int) -> Block:
+        slots, edges = (*axes, len(self.routes.features)), (*axes, 2 * self.n_levels)
+        masks = np.zeros(slots, np.uint64), np.zeros(edges, np.uint64)
+        return Block(aligned_zeros((*slots, WORD), np.float64), *masks)
 
 
 _SURVEYS: WeakKeyDictionary[Forest, Survey] = WeakKeyDictionary()

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastboost.jit import inner, kernel, shared
-from fastboost.jit.simd import as_int, floats_at_most
+from fastboost.jit.simd import ROUNDER, as_int, count_bits, float_bits, floats_at_most
 from fastboost.kernels.reading import position_in, read_cell
 from fastboost.kernels.walk import child_for
 from fastboost.records import WORD, Array, Floats, Ints, Masks, Source, Trees
@@ -99,14 +99,19 @@ def load_rows(source: Source, features: Ints, start: int, stop: int, block: Bloc
 
 @inner
 def going_left(trees: Trees, node: Any, block: Block, slot: int) -> np.uint64:
+    mask, values = np.uint64(0), block.values[np.uint64(slot)]
     if node.n_words == 0:
-        at_most = floats_at_most(block.values, slot * WORD, node.threshold)
-        return at_most | block.missing[np.uint64(slot)] * np.uint64(node.missing_left)
-    mask, row, values = np.uint64(0), np.uint64(0), block.values[np.uint64(slot)]
-    while row < WORD and block.inside[0] >> row:
-        mask |= np.uint64(child_for(trees, node, values[row]) == node.left) << row
-        row += np.uint64(1)
-    return mask
+        mask = floats_at_most(block.values, slot * WORD, node.threshold)
+    elif node.n_words == 1:  # with no look-up, the loop vectorises
+        levels = trees.level_sets[np.uint64(node.first_word)]
+        for row in range(WORD):
+            known = (values[row] >= 0) & (values[row] < WORD)
+            level = np.uint64(float_bits(values[row] + ROUNDER) & (WORD - 1))
+            mask |= (levels >> level & np.uint64(known)) << np.uint64(row)
+    else:
+        for row in range(count_bits(block.inside[0])):
+            mask |= np.uint64(child_for(trees, node, values[row]) == node.left) << np.uint64(row)
+    return mask | block.missing[np.uint64(slot)] * np.uint64(node.missing_left)
 
 
 @inner

@@ -121,12 +121,12 @@ class ShapRowDisplay(Display):
         ax.vlines(starts[:-1], places[:-1], places[1:], color="0.5", lw=0.8, zorder=0.9)
         for place, value, edge in zip(places, self.values, np.maximum(starts, ends), strict=True):
             ax.annotate(
-                f"{value:+.3g}", (edge, place), (3, 0), textcoords="offset points", va="center"
+                _number(value, "+"), (edge, place), (3, 0), textcoords="offset points", va="center"
             )
         ax.axvline(
-            self.base, color="0.5", ls="--", lw=1, zorder=0.9, label=f"expected: {self.base:.4g}"
+            self.base, color="0.5", ls="--", lw=1, zorder=0.9, label=f"expected: {_number(self.base)}"
         )
-        ax.axvline(ends[0], color="C3", lw=1, zorder=0.9, label=f"this row: {ends[0]:.4g}")
+        ax.axvline(ends[0], color="C3", lw=1, zorder=0.9, label=f"this row: {_number(ends[0])}")
         ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False, borderpad=0)
         ax.margins(x=0.16)
         label_rows(ax, self.names, self.label[0].upper() + self.label[1:])
@@ -166,6 +166,10 @@ def _statement(schema: Schema, feature: int, value: float) -> str:
         return f"{name} is missing{'' if column.levels is None else ' or new'}"
     level = value if column.levels is None else column.levels[int(value)]
     return f"{name} = {spell(level, column.kind)}"
+
+
+def _number(value: float, sign: str = "") -> str:
+    return f"{value:{sign},.0f}" if 100 <= abs(value) < 1e9 else f"{value:{sign}.3g}"
 
 
 def _swarm(values: Floats) -> Floats:

@@ -167,6 +167,10 @@ class ForestEstimator(BaseEstimator):
         table, n_outputs = self._table(X), len(self._fitted.forest.base)
         return table, read_offsets(offset, table.n_rows, n_outputs, "offset")
 
+    def _predictions(self, table: Table, offsets: Floats | None) -> Floats:
+        """[row, target, quantile or class]."""
+        return self._linked(self._fitted.forest.scores(table, self._n_threads, offsets))
+
     def _linked(self, scores: Floats) -> Floats:
         return LINKS[self._fitted.link].apply(scores)
 

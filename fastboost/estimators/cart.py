@@ -12,7 +12,7 @@ from fastboost.data.inputs import Input
 from fastboost.data.schema import learn_schema
 from fastboost.data.targets import check_scale, read_classes, read_matrix, read_weights, refuse
 from fastboost.estimators import parameters as p
-from fastboost.estimators.base import ForestClassifier, ForestEstimator, squeezed
+from fastboost.estimators.base import ForestClassifier, squeezed
 from fastboost.estimators.conformal import Intervals, Sets
 from fastboost.estimators.explaining import Explainable
 from fastboost.estimators.learner import IMPURITIES

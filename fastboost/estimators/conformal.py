@@ -62,10 +62,6 @@ class Conformal(ForestEstimator):
     def _calibration(self, sample: Sample) -> Calibration:
         raise NotImplementedError
 
-    def _predictions(self, table: Table, offsets: Floats | None) -> Floats:
-        """[row, target, quantile or class]."""
-        return self._linked(self._fitted.forest.scores(table, self._n_threads, offsets))
-
     def _read_rows(self, X: Any, offset: Any) -> tuple[Table, Floats | None]:
         if offset is not None and "offset" not in inspect.signature(self.predict).parameters:
             raise ValueError(f"{type(self).__name__} takes no offset.")

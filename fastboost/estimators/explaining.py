@@ -1,6 +1,7 @@
 """The methods by which any estimator of trees explains itself."""
 
 from collections.abc import Mapping
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -131,8 +132,9 @@ class Explainable(ForestEstimator):
         if is_linear and fitted.link != "median":
             means = dependence.mean_scores(fitted, table, columns, points, self._n_threads)
         else:
+            respond = partial(self._predictions, offsets=None)
             means = dependence.mean_results(
-                fitted, table, columns, points, self._respond, self._n_threads
+                fitted, table, columns, points, respond, self._n_threads
             )
         return Bunch(average=means.reshape(-1, *map(len, axes)), grid_values=shown)
 
@@ -177,10 +179,6 @@ class Explainable(ForestEstimator):
         if background is None:
             return survey_of(self._fitted.forest).expected
         return self._fitted.forest.scores(background, self._n_threads).mean(axis=0)
-
-    def _respond(self, table: Table) -> Floats:
-        """Probabilities or predictions, as [row, output]."""
-        return self._linked(self._fitted.forest.scores(table, self._n_threads))
 
     def _sum_over_splits(self, field: str | None) -> Floats:
         forest = self._of_trees.forest

@@ -124,7 +124,12 @@ class ShapRowDisplay(Display):
                 _number(value, "+"), (edge, place), (3, 0), textcoords="offset points", va="center"
             )
         ax.axvline(
-            self.base, color="0.5", ls="--", lw=1, zorder=0.9, label=f"expected: {_number(self.base)}"
+            self.base,
+            color="0.5",
+            ls="--",
+            lw=1,
+            zorder=0.9,
+            label=f"expected: {_number(self.base)}",
         )
         ax.axvline(ends[0], color="C3", lw=1, zorder=0.9, label=f"this row: {_number(ends[0])}")
         ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False, borderpad=0)

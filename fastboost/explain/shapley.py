@@ -1,5 +1,6 @@
 """Shapley values of a table's own columns, as [row, column, output]."""
 
+import math
 from collections.abc import Callable, Iterator
 from threading import Event
 from typing import Any
@@ -141,6 +142,7 @@ def _by_column(
     n_blocks = -(-table.n_rows // width)
     n_threads = min(n_threads, n_blocks * work // _WORK_PER_THREAD + 1)
     most = min(_WORK_PER_SPAN // (work + 1), _BLOCKS_PER_SPAN // (n_cells + 1)) + 1
-    step = width * min(most, -(-n_blocks // n_threads))
+    n_spans = n_threads * math.ceil(n_blocks / (most * n_threads))
+    step = width * math.ceil(n_blocks / n_spans)
     map_threads(on_span, spans(table.n_rows, step), n_threads, stopped.set)
     return result

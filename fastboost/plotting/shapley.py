@@ -78,7 +78,7 @@ class ShapSummaryDisplay(Display):
         label_rows(ax, self.names, f"Added to the {self.label}")
         key = ax.figure.colorbar(ScalarMappable(cmap=_SHADES), ax=ax, aspect=40)
         key.set_ticks([0, 1], labels=["low", "high"])
-        key.set_label("Value (grey: level or missing)", labelpad=-16)
+        key.set_label("Value (grey: level or missing)", fontsize="small", labelpad=-6)
 
 
 @dataclass(eq=False, repr=False)
@@ -133,7 +133,7 @@ class ShapRowDisplay(Display):
         )
         ax.axvline(ends[0], color="C3", lw=1, zorder=0.9, label=f"this row: {_number(ends[0])}")
         ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False, borderpad=0)
-        ax.margins(x=0.16)
+        ax.margins(x=0.2)
         label_rows(ax, self.names, self.label[0].upper() + self.label[1:])
 
 

@@ -37,7 +37,9 @@ def survey_of(forest: Forest) -> Survey:
 def _survey(forest: Forest) -> Survey:
     n_nodes = np.diff(forest.trees.roots)
     first_step = np.append(0, (n_nodes // 2).cumsum())
-    routes = Routes(np.zeros(first_step[-1] + 1, STEP), first_step, forest._used_features)
+    nodes = forest.trees.nodes
+    features = np.unique(nodes["feature"][nodes["left"] > 0]).astype(np.int64)
+    routes = Routes(np.zeros(first_step[-1] + 1, STEP), first_step, features)
     room = max(n_nodes.max(initial=1), len(routes.features))
     work = np.zeros((3, room), np.int64), np.zeros((2, room))
     sizes, expected = np.zeros((forest.n_trees, 2), np.int64), forest.base.astype(np.float64)

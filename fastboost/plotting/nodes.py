@@ -5,11 +5,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from fastboost.data.columns import Column
-from fastboost.data.schema import Schema
 from fastboost.estimators.members import WeakTree
 from fastboost.model.fitted import Fitted
 from fastboost.model.forest import Forest
-from fastboost.plotting.text import column_name, one_line, spell
+from fastboost.plotting.text import one_line, spell
 
 _MOST_ITEMS = 4
 _MOST_NODES = 511
@@ -40,7 +39,7 @@ def describe(fitted: Fitted, number: int, max_depth: int | None) -> list[Node]:
         elif depth == max_depth:
             node.text = f"… {_count_leaves(tree, node.number):,} leaves"
         else:
-            node.text = _question(fitted.schema, tree, node.number)
+            node.text = _question(fitted, tree, node.number)
             for child, branch in enumerate(_BRANCHES[int(record["missing_left"])], record["left"]):
                 node.children.append(Node(child, "", int(records["n_rows"][child]), branch))
                 queue.append((node.children[-1], depth + 1))
@@ -56,20 +55,27 @@ def title(fitted: Fitted, number: int) -> str:
     forest, classes = fitted.forest, fitted.classes
     if not fitted.history:
         return f"Tree {number} of a forest of {forest.n_trees}" if forest.n_trees > 1 else ""
-    round_, output = divmod(number, forest.trees_per_round)
+    round_, place = divmod(number, forest.trees_per_round)
     if "epsilon" in fitted.history:
         return f"Round {round_ + 1}, with alpha {fitted.history['alpha'][round_]:.3g}"
-    if classes is not None and fitted.link != "labels":
-        owner = f" of class {one_line(classes[output if forest.trees_per_round > 1 else -1])}"
+    n_members, output = fitted.chosen.get("n_members", 1), forest.trees.first_output[number]
+    if forest.trees.values.shape[1] > 1:
+        owner = "s of the classes"
+    elif classes is not None and fitted.link != "labels":
+        owner = f" of class {one_line(classes[output if len(forest.base) > 1 else -1])}"
     else:
-        owner = f" of output {output}" if forest.trees_per_round > 1 else ""
-    return f"Round {round_ + 1}: added to the raw score{owner}"
+        owner = f" of output {output}" if len(forest.base) > 1 else ""
+    member = f", member {place * n_members // forest.trees_per_round + 1}" * (n_members > 1)
+    return f"Round {round_ + 1}{member}: added to the raw score{owner}"
 
 
-def _question(schema: Schema, tree: Forest, node: int) -> str:
+def _question(fitted: Fitted, tree: Forest, node: int) -> str:
     record = tree.trees.nodes[node]
     feature = int(record["feature"])
-    name, column = column_name(schema, feature), schema.columns.get(feature, Column())
+    name, column = (
+        one_line(fitted.feature_names[feature]),
+        fitted.schema.columns.get(feature, Column()),
+    )
     if not record["n_words"]:
         if record["threshold"] == np.inf:
             return f"{name} is not missing"
@@ -84,7 +90,8 @@ def _answer(fitted: Fitted, number: int, leaf: int) -> tuple[str, str]:
     """A leaf's text and colour."""
     values = fitted.forest.tree(number).trees.values[leaf]
     if "train_loss" in fitted.history:  # gradient boosting
-        return f"{values[0]:+.4g}", "C1" if values[0] > 0 else "C0"
+        top = values.argmax() if len(values) > 1 else int(values[0] > 0)
+        return _some([f"{value:+.4g}" for value in values]), f"C{top}"
     if not fitted.history:  # a forest holds each tree's part of the mean
         values = values * fitted.forest.n_trees
     if fitted.classes is None or fitted.link == "label_shares":

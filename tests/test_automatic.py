@@ -283,3 +283,41 @@ def test_a_random_cut_is_any_that_parts_the_rows(seed):
     values = np.unique(np.nan_to_num(x))
     expected = list(map(reference.splits.between, values[:-1], values[1:]))
     assert_array_equal(np.unique(nodes["threshold"][nodes["left"] > 0]), expected)
+
+
+@pytest.mark.parametrize("n_levels", [100, 300])
+def test_a_category_that_only_changes_a_slope_is_kept(n_levels):
+    rng = np.random.default_rng(0)
+    levels, x = rng.integers(n_levels, size=16_000), rng.normal(size=16_000)
+    X, y = np.column_stack([levels, x]), np.where(levels % 2, x, -x)
+    model = GradientBoostingRegressor(categorical_features=[0], learning_rate=0.5)
+    model.fit(X[2000:], y[2000:], callback=lambda round_, _: round_ == 30)
+    assert model.score(X[:2000], y[:2000]) > 0.8
+
+
+def test_a_category_keeps_classes_that_have_no_statistic():
+    levels = np.arange(6000)[:, None] % 300
+    model = GradientBoostingClassifier(effort=1, categorical_features=[0])
+    assert model.fit(levels, levels[:, 0] % 12).score(levels, levels[:, 0] % 12) > 0.99
+
+
+def test_a_dominant_group_and_a_dominant_weight_do_not_spoil_the_fit():
+    (X, y), (new, truth) = plain(1000), plain(seed=1)
+    grouped = GradientBoostingRegressor().fit(X, y, groups=np.maximum(np.arange(1000) - 950, 0))
+    weighted = GradientBoostingRegressor().fit(X, y, np.append(1e6, np.ones(999)))
+    assert min(grouped.score(new, truth), weighted.score(new, truth)) > 0.7
+
+
+def test_copies_of_a_row_do_not_validate_each_other_but_chance_repeats_do():
+    (X, y), (new, truth) = plain(600), plain(3000, seed=1)
+    model = GradientBoostingClassifier().fit(X.repeat(3, axis=0), y.repeat(3) > 0)
+    assert log_loss(truth > 0, model.predict_proba(new)) < 0.42
+    cells = np.arange(3000) % 100
+    X, y = np.column_stack([cells // 10, cells % 10]), np.sin(cells**2)
+    assert GradientBoostingRegressor().fit(X, y).score(X, y) > 0.95
+
+
+def test_four_positives_in_noise_keep_their_share():
+    X, y = plain(2000)[0], np.arange(2000) < 4
+    chances = GradientBoostingClassifier().fit(X, y).predict_proba(plain(seed=1)[0])
+    assert chances[:, 1].mean() == pytest.approx(0.002, rel=0.5)

@@ -131,3 +131,15 @@ def test_walking_and_replaying_reach_the_same_leaves(seed, monkeypatch):
         assert model._fitted.forest.replays(model._table(X)) == (fewest == 1)
         results.append(np.hstack([model.apply(X), model.predict_proba(X)]))
     assert_array_equal(*results)
+
+
+@pytest.mark.filterwarnings("ignore:Every tree drew")
+def test_a_warm_start_has_out_of_bag_figures_only_for_the_same_draws():
+    X, y = plain()
+    model = RandomForestRegressor(20, warm_start=True, random_state=0).fit(X, y)
+    expected = RandomForestRegressor(20, oob_score=True, random_state=0).fit(X, y).oob_score_
+    assert model.set_params(oob_score=True).fit(X, y).oob_score_ == expected
+    with pytest.raises(ValueError, match="other rows"):
+        model.fit(X[::-1], y[::-1])
+    with pytest.raises(ValueError, match="other settings"):
+        model.set_params(max_samples=0.1).fit(X, y)

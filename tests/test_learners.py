@@ -254,3 +254,21 @@ def test_a_boosted_regressor_takes_weights_and_a_warm_start(tmp_path):
         model.fit(X, y, checkpoint=tmp_path / "fit")
     with pytest.raises(ValueError, match="monotonic_cst shapes"):
         model.set_params(monotonic_cst=[1, 0, 0, 0]).fit(X, y)
+
+
+def test_r2_survives_a_wild_target_and_a_large_offset():
+    X, y = plain()
+    model = AdaBoostRegressor(random_state=0)
+    assert model.fit(X, np.append(1e9, y[1:])).score(X[1:], y[1:]) > 0.5
+    assert len(model.fit(X, y + 1e14).estimators_) > 5
+
+
+def test_a_resample_of_one_class_gives_a_constant_learner():
+    X, y = plain(12)[0], np.arange(12) == 0
+    fits = (
+        AdaBoostClassifier(LogisticRegression(), resample=True, random_state=s) for s in range(9)
+    )
+    firsts = {
+        type(fit.set_params(n_estimators=2).fit(X, y).estimators_[0]).__name__ for fit in fits
+    }
+    assert firsts == {"DummyClassifier", "LogisticRegression"}

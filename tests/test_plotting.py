@@ -453,3 +453,12 @@ def test_wrong_input_is_refused_before_any_figure_opens(worked, lecture):
         with pytest.raises(ValueError, match=message):
             display.from_estimator(*arguments, **options)
     assert not plt.get_fignums()
+
+
+def test_a_tree_of_an_automatic_fit_names_its_derived_columns():
+    X = plain(900, 2)[0]
+    y = classes(np.sin(3 * (X[:, 0] - X[:, 1])), 3)
+    model = GradientBoostingClassifier().fit(X, y, callback=lambda round_, _: round_ == 2)
+    shown = texts(TreeDisplay.from_estimator(model, tree=7))
+    assert "Round 2, member 4: added to the raw scores of the classes" in shown
+    assert any(name in text for name in model.chosen_["derived_columns"] for text in shown)

@@ -153,3 +153,8 @@ def test_several_labels_and_class_weights(tmp_path):
 def test_the_poisson_criterion_refuses_a_negative_target():
     with pytest.raises(ValueError, match="in row 1; the Poisson"):
         DecisionTreeRegressor(criterion="poisson").fit([[0], [1]], [1, -1])
+
+
+def test_a_textbook_table_of_lone_levels_is_fitted():
+    frame, y = pd.DataFrame({"sky": ["sun", "rain", "fog", "sun"]}), [1, 0, 2, 1]
+    assert_array_equal(DecisionTreeClassifier().fit(frame, y).predict(frame), y)

@@ -11,6 +11,7 @@ from fastboost.kernels.sorting import store_ranks
 from fastboost.records import Entries, Floats, Indices, Ints, Ranked
 
 MAX_LEVELS = 4096  # a split keeps a bit for each, and a forest has millions of splits
+_FEW_LEVELS = 32  # too few to be ids, so that none need be pooled
 
 
 def rank_features(table: Table, n_threads: int) -> Ranked:
@@ -35,7 +36,8 @@ def rank_features(table: Table, n_threads: int) -> Ranked:
     by_feature = ranks.reshape(table.n_features, -1)
     for feature in np.flatnonzero(table.is_categorical).tolist():
         numbers = level_numbers(table, feature)
-        n_common = min(count_common(numbers, min_level_rows(table.n_rows)), MAX_LEVELS)
+        min_rows = min_level_rows(table.n_rows) if n_values[feature] > _FEW_LEVELS else 1
+        n_common = min(count_common(numbers, min_rows), MAX_LEVELS)
         by_feature[feature] = np.nan_to_num(np.minimum(numbers, n_common) + 1)
         n_values[feature] = n_common + 1
     narrowest = by_feature.astype(np.uint16) if n_values.max() < 2**16 else by_feature

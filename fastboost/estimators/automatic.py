@@ -55,6 +55,7 @@ class Facts(NamedTuple):
     is_softmax: bool
     is_alone: bool  # whether there must be one member
     rarest: int  # the rows of the rarest class
+    tail: float  # the share of a leaf's rows beyond its most extreme quantile
     is_noisy: bool = False  # whether a trial fit soon learned more noise than signal
 
 
@@ -67,18 +68,23 @@ def for_validated(level: int, rate: Any, facts: Facts) -> Choices:
     effort, n_rows, is_noisy = _EFFORTS[level], facts.n_rows, facts.is_noisy
     if is_auto(rate):  # a tree for all classes does little for each, so it takes longer steps
         rate = round(effort.rate * (0.7 if is_noisy else 1) * (2 if facts.is_softmax else 1), 3)
+    n_rounds = round(effort.n_rounds * min(max(effort.rate / 2 / rate, 1), 10))
     n_leaves = min(round(math.sqrt(n_rows) * (0.2 if is_noisy else 0.6)), effort.most_leaves)
     n_members = next(count for most, count in effort.members.items() if n_rows <= most)
     node_bytes = 48 + 8 * facts.n_outputs if facts.is_softmax else 56 * facts.n_outputs
-    affordable = _MODEL_BYTES * level // 2 // (2 * node_bytes * effort.n_rounds)
+    affordable = _MODEL_BYTES * level // 2 // (2 * node_bytes * n_rounds)
     while n_members > 1 and (facts.is_alone or n_members * n_leaves > affordable):
         n_members //= 2
     most_rows = n_rows // 50 + 1
     return Choices(
-        n_estimators=effort.n_rounds,
+        n_estimators=n_rounds,
         learning_rate=rate,
         max_leaf_nodes=max(min(n_leaves, max(affordable, 16)), 4),
-        min_samples_leaf=min(15 if is_noisy else 3, most_rows, max(facts.rarest // 2, 2)),
+        min_samples_leaf=min(
+            max(15 if is_noisy else 3, round(0.5 / facts.tail)),
+            most_rows,
+            max(facts.rarest // 2, 2),
+        ),
         l2_regularization=(40 if is_noisy else 15) * facts.hessian,
         max_features=0.5 if is_noisy else 0.6,
         max_bins=127 if n_rows < _SMALL_TABLE_ROWS else 255,
@@ -105,11 +111,12 @@ def for_trial(choices: Choices) -> Choices:
 
 def for_few_rows(facts: Facts) -> Choices:
     """Too few to validate on: short, small steps. Nothing here counts rows, only their weight."""
+    has_classes = facts.rarest < facts.n_rows  # a label tells less than a number does
     return Choices(
-        learning_rate=0.05,
+        learning_rate=0.05 if has_classes else 0.1,
         max_leaf_nodes=4,
         min_samples_leaf=1,
-        l2_regularization=0.1 * facts.hessian * facts.n_rows,
+        l2_regularization=(0.1 if has_classes else 0.03) * facts.hessian * facts.n_rows,
         splitter="random",
         min_level_rows=3,
     )

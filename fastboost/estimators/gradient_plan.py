@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from fastboost.data.copies import copied_groups
 from fastboost.data.derived import NO_RECIPES, extended
 from fastboost.data.sample import Sample
 from fastboost.data.table import varies
@@ -54,6 +55,9 @@ class Plan:
         latest = given.validation_split == "latest"
         is_alone = validation is not None or latest or given.scoring != "loss"
         self._facts = self._study(training, is_alone)
+        if self._facts and self._stops and training.sample.groups is None:
+            grouped = training.sample._replace(groups=copied_groups(training.sample))
+            training = training._replace(sample=grouped)
         choices = self.choices = self._choose()
 
         splits = self._stops and validation is None and choices.validation_fraction is not None
@@ -63,7 +67,9 @@ class Plan:
         by_chance |= (splits and not is_auto(given.early_stopping)) or given.estimator is not None
         self.seed = self._shop.seed = (earlier and earlier.seed) or given._draw_seed(by_chance)
         if splits and choices.n_members == 1:
-            self.pool = self._shop.split(training.sample, choices.validation_fraction, 0, latest)
+            self.pool = self._shop.split(
+                training.sample, choices.validation_fraction, 0 if self._facts else None, latest
+            )
         else:
             self.pool = [given._arranged(part) for part in (training.sample, validation) if part]
 
@@ -122,16 +128,21 @@ class Plan:
             np.isnan(start.loss) and given.scoring == "loss"
         ):  # a user's loss may give only derivatives
             return None
-        self._stops |= self._shop.can_validate(sample)
+        self._stops |= self._shop.can_validate(sample) or not is_auto(given.validation_fraction)
         if not self._stops and (
             len(sample.targets) >= FEWEST_VALIDATED_ROWS or sample.groups is not None
         ):
             return None  # too few groups, or too few rows in most classes
-        hessian = start.hessian * training.weight_unit
+        hessian, weights = start.hessian * training.weight_unit, sample.row_weights
+        if self._stops:  # that of a usual row, however heavy a few are
+            hessian *= min(float(np.median(weights) / weights.mean()), 1)
         self._shop.base = None if is_alone else start.base
+        tail = 0.5 if loss.leaf_quantiles is None else 0.5 - abs(loss.leaf_quantiles - 0.5).max()
         rarest = self._shop.rarest_class(sample)
         is_softmax = loss.link == "softmax" and loss.n_outputs > 1
-        return Facts(len(sample.targets), hessian, loss.n_outputs, is_softmax, is_alone, rarest)
+        return Facts(
+            len(sample.targets), hessian, loss.n_outputs, is_softmax, is_alone, rarest, tail
+        )
 
     def _choose(self) -> Choices:
         given, choices = self._given, Choices()

@@ -20,7 +20,6 @@ from fastboost.estimators.decision_tree import (
 )
 from fastboost.estimators.reading import Training, class_factors
 from fastboost.kernels.cells import EXACT
-from fastboost.model.calibration import uncalibrated
 from fastboost.model.fitted import Fitted
 from fastboost.model.forest import Forest
 from fastboost.records import Floats
@@ -83,41 +82,47 @@ class RandomForest(Cart):
         training = self._read(X, y, sample_weight, None if per_tree else class_weight, earlier)
         sample, seed = training.sample, earlier.seed if earlier else self._draw_seed(True)
         bags = Bags(sample, self._n_draws(len(sample.targets)), seed)
+        draws = bags.digest() if self.bootstrap else None
+        if earlier and earlier.chosen.get("draws") != draws:
+            if self.oob_score or self.oob_importance:
+                raise ValueError(
+                    "The trees so far were drawn from other rows, or with other settings, so "
+                    "there are no out-of-bag figures. Fit afresh for those."
+                )
+            draws = None
+        forest = self._grow(training, bags, seed, earlier)
+        fitted = Fitted(training.schema, forest, link_of(training), training.classes, {}, {}, seed)
+        extras = self._out_of_bag(fitted, training, bags, Input(X).n_rows)
+        self._model = fitted._replace(extras=extras, chosen={"draws": draws})
+        return self
+
+    def _grow(self, training: Training, bags: Bags, seed: int, earlier: Fitted | None) -> Forest:
+        sample, classes = training.sample, training.classes
 
         def weights_of(tree: int) -> Floats:
             weights = bags.counts(tree) if self.bootstrap else sample.row_weights
-            if not per_tree or training.classes is None:
+            if classes is None or getattr(self, "class_weight", None) != "balanced_subsample":
                 return weights
-            return (
-                weights
-                * class_factors("balanced", training.classes, sample.targets, weights)[
-                    sample.targets
-                ]
-            )
+            factors = class_factors("balanced", classes, sample.targets, weights)
+            return weights * factors[sample.targets]
 
-        n_done = earlier.forest.n_trees if earlier else 0
-        if n_done > self.n_estimators:
-            raise ValueError(
-                f"n_estimators={self.n_estimators} is less than the {n_done} trees so far."
-            )
-        if earlier and n_done == self.n_estimators:
-            self._model = uncalibrated(earlier)
-            return self
+        n_done, n_trees = earlier.forest.n_trees if earlier else 0, self.n_estimators
+        if n_done > n_trees:
+            raise ValueError(f"n_estimators={n_trees} is less than the {n_done} trees so far.")
         planter = self._planter(training, True, False, int(self.max_bins or EXACT))
-        with Progress(self.verbose, self.n_estimators, n_done) as progress:
-            numbers = range(n_done, self.n_estimators)
+        if earlier and (link_of(training), planter.n_outputs) != (
+            earlier.link,
+            len(earlier.forest.base),
+        ):
+            raise ValueError("The fit so far has other targets, so it cannot go on.")
+        if earlier and n_done == n_trees:
+            return earlier.forest
+        with Progress(self.verbose, n_trees, n_done, unit="tree") as progress:
+            numbers = range(n_done, n_trees)
             forest = planter.grow_all(numbers, weights_of, seed, self._n_threads, progress)
-        if earlier:
-            if (link_of(training), len(forest.base)) != (earlier.link, len(earlier.forest.base)):
-                raise ValueError("The fit so far has other targets, so it cannot go on.")
-            forest = earlier.forest.scaled(np.full(n_done, n_done / self.n_estimators)).followed_by(
-                forest
-            )
-        fitted = Fitted(training.schema, forest, link_of(training), training.classes, {}, {}, seed)
-        self._model = fitted._replace(
-            extras=self._out_of_bag(fitted, training, bags, Input(X).n_rows)
-        )
-        return self
+        if earlier is None:
+            return forest
+        return earlier.forest.scaled(np.full(n_done, n_done / n_trees)).followed_by(forest)
 
     @property
     def estimators_(self) -> list[DecisionTree]:

@@ -61,7 +61,9 @@ class Workshop:
                 return False
         return sample.groups is None or len(np.unique(sample.groups)) >= _FEWEST_GROUPS
 
-    def split(self, sample: Sample, part: Any, fold: int = 0, latest: bool = False) -> list[Sample]:
+    def split(
+        self, sample: Sample, part: Any, fold: int | None = 0, latest: bool = False
+    ) -> list[Sample]:
         parts = split_off(sample, part, self._by_class, self.seed, latest, fold)
         return [self._given._arranged(part) for part in parts]
 

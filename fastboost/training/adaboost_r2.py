@@ -13,7 +13,7 @@ from fastboost.records import Floats
 from fastboost.training.adaboost import History, Settings, history_of
 from fastboost.training.weak_learners import Learners
 
-_ROUNDING = 1e-13  # of the largest target
+_ROUNDING = 1e-13  # of the targets' range
 
 
 def boost(
@@ -25,7 +25,7 @@ def boost(
 ) -> tuple[Forest, History]:
     targets, kind = np.array(samples[0].targets), ROW_LOSSES.index(loss)
     weights, losses = samples[0].row_weights / samples[0].total_weight, np.empty(len(targets))
-    negligible = _ROUNDING * np.abs(targets).max()
+    negligible = _ROUNDING * np.ptp(targets) + 2 * np.spacing(np.abs(targets).max())
     rounds: list[dict[str, float]] = []
     held_out: list[Floats] = []
     with learners.team:

@@ -15,7 +15,7 @@ from fastboost.training.statistics import Statistics
 Trial = Callable[[Statistics, Ints], Booster]  # a brief, validated fit to these features
 
 _MANY_LEVELS = 16  # with fewer, a tree's own splits of the levels do better than their means
-_MOST_LEVELS = 64
+_MOST_LEVELS = 256
 _MOST_OUTPUTS = 8  # whose means are taken
 _PAIRED_NUMBERS = 6
 _PAIRED_CATEGORIES = 9
@@ -53,7 +53,7 @@ def without_trials(schema: Schema, residuals: Floats, is_free: Bools) -> Verdict
         n_levels = len(column.levels or ())
         if is_free[feature] and n_levels >= _MANY_LEVELS and column.new_share < 0.5:
             recipes += [*_means(feature, feature, residuals), _recipe(COUNT, feature, feature)]
-            replaced += [feature] * (n_levels > _MOST_LEVELS)
+            replaced += [feature] * (n_levels > _MOST_LEVELS and len(residuals) <= _MOST_OUTPUTS)
     return Verdict(np.array(recipes, RECIPE), np.setdiff1d(np.arange(schema.n_features), replaced))
 
 
@@ -65,7 +65,7 @@ def audition(
     trial: Trial,
     n_threads: int,
 ) -> Verdict:
-    """Try doing without the weakest columns, and then pairs of the strongest that are free."""
+    """Try the columns that were replaced, doing without the weakest, and pairing the strongest."""
     n_own, singles, outcomes = sample.table.n_features, best.columns, list[Outcome]()
 
     def tried(verdict: Verdict) -> Outcome:
@@ -74,6 +74,10 @@ def audition(
         return outcomes[-1]
 
     least, _, gains, derived_gains = tried(best)
+    if len(best.features) < n_own:  # a level may change other columns' effects, and not the mean
+        whole = best._replace(features=np.arange(n_own))
+        if (outcome := tried(whole)).loss < least * _CLEAR_LEAD:
+            best, (least, _, gains, derived_gains) = whole, outcome
     np.add.at(gains, singles["features"][:, 0], derived_gains)
     strongest = _by_gain(gains)
     if n_own > 2 * _FEW_FEATURES and len(strongest) > _FEW_FEATURES:

@@ -1,5 +1,7 @@
 """Bootstrap samples as weights, and what the rows that they leave out can tell."""
 
+import zlib
+
 import numpy as np
 
 from fastboost.data.sample import Sample
@@ -20,6 +22,11 @@ class Bags:
         self._guide = np.empty(len(self._ends) + 1, np.uint32)
         if not is_even:
             mark_stretches(sample.row_weights, self._ends, self._guide)
+
+    def digest(self) -> int:
+        """It changes with the draws, and with the targets of the rows that they fall on."""
+        parts = self._ends, np.ascontiguousarray(self._sample.targets)
+        return zlib.crc32(b"".join(part.data for part in parts), self._n_draws)
 
     def counts(self, tree: int) -> Floats:
         counts = np.empty(len(self._sample.targets))

@@ -43,7 +43,7 @@ class Planter:
         self._settings = settings._replace(n_drawn=n_drawn)
         self._labels = np.ascontiguousarray(sample.targets) if n_classes else None
         self._targets = None if n_classes else np.array(by_column(sample.targets), float, order="C")
-        self._n_outputs = n_classes or len(by_column(sample.targets))
+        self.n_outputs = n_classes or len(by_column(sample.targets))
         self._n_rows, self._own, self._stopped = len(sample.targets), threading.local(), False
 
     def grow_all(
@@ -70,7 +70,7 @@ class Planter:
                     due += 1
 
         map_threads(grow_one, numbers, n_threads, on_failure=self._stop)
-        return Forest(np.zeros(self._n_outputs), forest.finish(), 1, self._n_features)
+        return Forest(np.zeros(self.n_outputs), forest.finish(), 1, self._n_features)
 
     def grow(self, weights: Floats, seed: int) -> tuple[Trees, float]:
         """One tree, and the impurity of its root."""
@@ -108,10 +108,10 @@ class Planter:
             self._targets,
             limits,
             _make_searcher(
-                self._data, self._settings, n_rows, self._n_outputs, self._labels is None
+                self._data, self._settings, n_rows, self.n_outputs, self._labels is None
             ),
             nodes=np.zeros(n_nodes, NODE),
-            values=np.empty((n_nodes, self._n_outputs)),
+            values=np.empty((n_nodes, self.n_outputs)),
             extents=np.empty(n_nodes, EXTENT),
             queue=np.empty(n_nodes, np.int64),
             progress=aligned_zeros((1,), PROGRESS),

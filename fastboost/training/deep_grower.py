@@ -25,7 +25,7 @@ EXTENT = np.dtype(
 PROGRESS = np.dtype(
     [(name, np.int64) for name in ("n_nodes", "n_open", "n_words", "seed")] + [("weight", float)]
 )
-_ROWS_PER_CALL = 2**26  # times the features drawn; Python then gets a turn, and sees Ctrl-C
+_ROWS_PER_CALL = 2**27  # times features and outputs; Python then gets a turn, and sees Ctrl-C
 _NODE_BITS = 32
 
 
@@ -81,7 +81,7 @@ def plant(pinned: Pinned[Growth], weights: Floats, seed: int) -> None:
 @kernel
 def grow(pinned: Pinned[Growth], level_sets: Masks, spare_words: int) -> bool:
     """Grow for a while, or until `level_sets` is nearly full. Return whether the tree is done."""
-    growth, budget = pinned[0], _ROWS_PER_CALL
+    growth, budget, n_outputs = pinned[0], _ROWS_PER_CALL, pinned[0].values.shape[1]
     nodes, extents, progress, limits = (
         growth.nodes,
         growth.extents,
@@ -116,7 +116,7 @@ def grow(pinned: Pinned[Growth], level_sets: Masks, spare_words: int) -> bool:
         progress.n_nodes += 2 if first else 1
         for node in range(first, progress.n_nodes):
             _open(growth, node, criterion, level_sets)
-            budget -= (nodes[node].n_rows + WORD) * growth.searcher.n_drawn
+            budget -= (nodes[node].n_rows + WORD) * growth.searcher.n_drawn * n_outputs
         if first:
             remaining = extents[first].impurity + extents[first + 1].impurity
             nodes[parent].gain = max(extents[parent].impurity - remaining, 0.0)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import clone
+from sklearn.dummy import DummyClassifier
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
@@ -57,7 +58,10 @@ class ForeignLearners:
         y = y if self._classes is None else self._classes[y]
         # Weights average 1, so that the first round is the estimator's own fit.
         scaled = None if self._repeats else weights / weights.mean()
-        self._learners.append(fit_copy(self._estimator, table, y, scaled, seed))
+        # A resample may miss all classes but one, and most classifiers refuse that.
+        is_alike = self._classes is not None and (y == y[0]).all()
+        estimator = DummyClassifier() if is_alike else self._estimator
+        self._learners.append(fit_copy(estimator, table, y, scaled, seed))
         return ask(self._learners[-1], train.table, self._classes)
 
     def predict_held_out(self) -> Array:

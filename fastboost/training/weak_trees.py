@@ -10,7 +10,7 @@ from fastboost.kernels.impurity import ENTROPY, VARIANCE
 from fastboost.kernels.stumps import TIE
 from fastboost.kernels.weak_fits import N_COPIES, look_up, weigh_classes, weigh_targets
 from fastboost.losses import Task
-from fastboost.losses.base import mean
+from fastboost.losses.base import quantile_of
 from fastboost.losses.squared_error import Squared
 from fastboost.model.forest import Forest
 from fastboost.records import (
@@ -41,7 +41,8 @@ class WeakTrees:
 
     def __init__(self, samples: list[Sample], n_classes: int, shape: Shape, n_threads: int) -> None:
         train, self._n_classes = samples[0], n_classes
-        self._centre = 0.0 if n_classes else float(mean(train.targets, train.weights)[0])
+        # The median, as one wild target would move the mean so far that rounding hid the others.
+        self._centre = 0.0 if n_classes else quantile_of(train.targets, train.weights, 0.5)
         self._targets = train.targets if n_classes else train.targets - self._centre
         # Under the squared error a row's hessian is its weight, which is all that classes need.
         targets = [np.zeros(sample.table.n_rows) for sample in samples]

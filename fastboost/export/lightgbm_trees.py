@@ -33,7 +33,12 @@ def tree_texts(forest: Forest, coded: dict[int, Coding]) -> Iterator[str]:
 
 def _shapes(layout: Layout, coded: dict[int, Coding]) -> Iterator[tuple[str, Ints, Ints]]:
     """For each tree, the lines that its outputs share, its splits and its leaves."""
-    nodes, roots, splits, leaves = layout.trees.nodes, layout.trees.roots, layout.splits, layout.leaves
+    nodes, roots, splits, leaves = (
+        layout.trees.nodes,
+        layout.trees.roots,
+        layout.splits,
+        layout.leaves,
+    )
     first_split, first_leaf = np.searchsorted(splits, roots), np.searchsorted(leaves, roots)
     numbers = np.empty(len(nodes), np.int64)  # within a tree; a leaf's is complemented
     numbers[splits] = np.arange(len(splits)) - first_split[layout.tree_of[splits]]
@@ -43,7 +48,9 @@ def _shapes(layout: Layout, coded: dict[int, Coding]) -> Iterator[tuple[str, Int
     # LightGBM sends missing and unseen levels right, so a split that sends them left is mirrored.
     mirrored = by_level & nodes["missing_left"]
     sets = _level_sets(layout, np.flatnonzero(by_level), coded)
-    types = np.where(by_level, _CATEGORICAL, _MISSING_LEFT * nodes["missing_left"]) | _NAN_IS_MISSING
+    types = (
+        np.where(by_level, _CATEGORICAL, _MISSING_LEFT * nodes["missing_left"]) | _NAN_IS_MISSING
+    )
 
     for tree in range(len(roots) - 1):
         inner = splits[first_split[tree] : first_split[tree + 1]]

@@ -53,14 +53,14 @@ def onnx_inputs(model: Any, X: Any) -> dict[str, Array]:
         columns = list(table.matrix.T.toarray())
     else:
         columns = list(table.columns(0, schema.n_features).values.reshape(schema.n_features, -1))
-    for feature in np.flatnonzero(schema.is_categorical):
+    for feature in np.flatnonzero(schema.is_categorical).tolist():
         column = schema.columns[feature]
         values = np.array([*(column.levels or ()), _no_level(column)], _type(column))
         columns[feature] = values[np.nan_to_num(columns[feature], nan=-1).astype(np.int64)]
     if schema.has_names:
         return {name: values[:, None] for name, values in zip(types, columns, strict=True)}
     matrix = np.stack(columns, axis=1)
-    return {MATRIX: np.frompyfunc(str, 1, 1)(matrix) if matrix.dtype == object else matrix}
+    return {MATRIX: np.vectorize(str, [object])(matrix) if matrix.dtype == object else matrix}
 
 
 def _no_level(column: Column) -> Any:

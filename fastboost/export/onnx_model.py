@@ -73,7 +73,9 @@ def _weighted_median(graph: "Graph", answers: str, votes: Floats) -> str:
     halves = []
     for share in (0.5 - _TIE, 0.5 + _TIE):
         is_past = graph.cast(graph.add("Greater", so_far, share * votes.sum()), np.int32)
-        answer = graph.add("GatherElements", ascending, graph.add("ArgMax", is_past, axis=1), axis=1)
+        answer = graph.add(
+            "GatherElements", ascending, graph.add("ArgMax", is_past, axis=1), axis=1
+        )
         halves.append(graph.add("Mul", answer, 0.5))
     return graph.add("Add", *halves)
 

@@ -9,6 +9,7 @@ import pandas as pd
 
 import fastboost
 from fastboost.model.state import FORMAT
+from fastboost.vision import CascadeDetector
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -63,14 +64,31 @@ def fit_each_kind():
     }
 
 
+def windows():
+    """Plain arithmetic again. Every third has a dark bar."""
+    k = np.arange(90)[:, None, None] * 64 + np.arange(64).reshape(8, 8)
+    has_bar = np.arange(90) % 3 == 0
+    return k * k % 31 - 25.0 * (has_bar[:, None, None] & (k % 8 == 3)), has_bar
+
+
+def keep(model, stem, **expected):
+    model.save(stem.with_suffix(".fastboost"))
+    stem.with_suffix(".pickle").write_bytes(pickle.dumps(model, protocol=5))
+    lists = {name: values[:30].tolist() for name, values in expected.items()}
+    stem.with_suffix(".json").write_text(json.dumps(lists) + "\n")
+
+
 if __name__ == "__main__":
     folder = FIXTURES / f"format-{FORMAT}"
     folder.mkdir()  # those of a released format must never change
     for name, model in fit_each_kind().items():
-        model.save(folder / f"{name}.fastboost")
-        (folder / f"{name}.pickle").write_bytes(pickle.dumps(model, protocol=5))
-        expected = {
-            "scores": scores(model)[:30].tolist(),
-            "predictions": model.predict(table()[0])[:30].tolist(),
-        }
-        (folder / f"{name}.json").write_text(json.dumps(expected) + "\n")
+        bounds = {"bounds": model.predict_interval(table()[0])} if name == "median" else {}
+        keep(
+            model,
+            folder / name,
+            scores=scores(model),
+            predictions=model.predict(table()[0]),
+            **bounds,
+        )
+    detector = CascadeDetector(max_stages=2, max_windows=50, random_state=0).fit(*windows())
+    keep(detector, folder / "detector", scores=detector.decision_function(windows()[0]))

@@ -11,7 +11,9 @@ import pandas as pd
 import pytest
 import shap
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 from sklearn.linear_model import LinearRegression
+from tables import classes
 
 import fastboost as fb
 from fastboost.export import lightgbm_inputs, onnx_inputs, to_lightgbm, to_onnx
@@ -52,6 +54,10 @@ CASES = {
     "votes": (fb.AdaBoostClassifier, THREE),
     "shares": (Forest, THREE),
     "label_shares": (Forest, TWO),
+    "vector leaves": (partial(fb.GradientBoostingClassifier, effort=1), classes(Y, 6)),
+    "tree": (fb.DecisionTreeClassifier, Y > 0),
+    "forest": (partial(fb.RandomForestRegressor, n_estimators=3), np.c_[Y, a]),
+    "only gaps": (Regressor, c > 1),
     "sorted": (partial(Regressor, loss="quantile", quantile=[0.4, 0.5]), Y),
     "median": (partial(fb.AdaBoostRegressor, n_estimators=8), Y),
 }
@@ -119,6 +125,36 @@ def test_rows_of_a_matrix_on_and_beside_each_threshold():
     assert_allclose(booster.predict(X), model.predict(X), atol=1e-9)
 
 
+def assert_both_agree(model, X):
+    expected = model.predict(X)
+    assert_allclose(
+        session_of(model).run(None, onnx_inputs(model, X))[0][:, 0], expected, atol=1e-12
+    )
+    booster = lightgbm.Booster(model_str=to_lightgbm(model))
+    assert_allclose(booster.predict(lightgbm_inputs(model, X)), expected, atol=1e-9)
+
+
+def test_the_default_model_has_derived_columns_of_each_sort():
+    names = " ".join(fitted("default").chosen_["derived_columns"])
+    assert all(part in names for part in ("mean(shop)", "count(shop)", " * "))
+
+
+def test_times_sparse_tables_and_a_ranker():
+    when = pd.Timestamp("2024-01-01", tz="UTC") + pd.to_timedelta(shop, unit="h")
+    times = pd.DataFrame({"when": when.where(a < 1), "wait": pd.to_timedelta(city, unit="s")})
+    assert_both_agree(Regressor().fit(times, Y), times)
+    X = sparse.csr_array(np.c_[a, b, c] * (abs(np.c_[a, b, c]) > 0.5))
+    assert_both_agree(Regressor().fit(X, Y), X)
+    ranker = fb.GradientBoostingRanker(n_estimators=5).fit(X, classes(Y, 4), groups=shop)
+    assert_both_agree(ranker, X)
+
+
+def test_levels_that_cannot_be_codes_get_a_warning_and_a_transform():
+    X = np.c_[a, shop * 1.5 - 9]
+    with pytest.warns(UserWarning, match="lightgbm_inputs"):
+        assert_both_agree(Regressor(categorical_features=[1]).fit(X, Y), X)
+
+
 def test_a_matrix_of_text():
     model = Regressor().fit(FRAME.to_numpy(object), Y)
     X = NEW.to_numpy(object)
@@ -132,6 +168,7 @@ def test_what_a_format_cannot_hold_is_an_error():
         (fitted("sorted"), "quantiles"),
         (Regressor().fit(a[:, None] * 1e-40, a), "that small"),
         (Regressor().fit(pd.DataFrame({"": a}), a), "empty name"),
+        (Regressor(estimator=LinearRegression()).fit(a[:, None], a), "no trees to export"),
         (LinearRegression(), "sklearn's LinearRegression"),
     ):
         with pytest.raises(ValueError, match=cause):

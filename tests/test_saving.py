@@ -12,7 +12,7 @@ import zipfile
 import joblib
 import numpy as np
 import pytest
-from kept_models import FIXTURES, fit_each_kind, scores, table
+from kept_models import FIXTURES, fit_each_kind, scores, table, windows
 from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 from tables import plain
 
@@ -98,6 +98,19 @@ def test_models_of_every_released_format_open(name, number):
         predictions = model.predict(table()[0])[:30].ravel().tolist()
         assert predictions == pytest.approx(np.ravel(expected["predictions"]).tolist(), abs=1e-12)
         assert model.feature_names_in_.tolist() == list(table()[0])
+        if "bounds" in expected:
+            assert_allclose(model.predict_interval(table()[0])[:30], expected["bounds"], atol=1e-12)
+
+
+@pytest.mark.parametrize("number", range(2, FORMAT + 1))
+def test_detectors_of_every_released_format_open(number):
+    stem = FIXTURES / f"format-{number}" / "detector"
+    expected = json.loads(stem.with_suffix(".json").read_text())["scores"]
+    for model in (
+        fastboost.load(stem.with_suffix(".fastboost")),
+        pickle.loads(stem.with_suffix(".pickle").read_bytes()),
+    ):
+        assert_allclose(model.decision_function(windows()[0])[:30], expected, atol=1e-9)
 
 
 def test_a_pickle_names_only_the_public_class(model):

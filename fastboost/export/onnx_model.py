@@ -8,7 +8,7 @@ import numpy as np
 from fastboost.export.onnx_columns import Features, input_types
 from fastboost.export.onnx_trees import Ensembles
 from fastboost.export.reading import read_exportable
-from fastboost.kernels.quantile import _TIE
+from fastboost.kernels.quantile import TIE
 from fastboost.records import Array, Floats
 
 if TYPE_CHECKING:
@@ -71,7 +71,7 @@ def _weighted_median(graph: "Graph", answers: str, votes: Floats) -> str:
     ascending, order = graph.several(2, "TopK", answers, [len(votes)], largest=0)
     so_far = graph.add("CumSum", graph.add("Gather", votes, order), 1)
     halves = []
-    for share in (0.5 - _TIE, 0.5 + _TIE):
+    for share in (0.5 - TIE, 0.5 + TIE):
         is_past = graph.cast(graph.add("Greater", so_far, share * votes.sum()), np.int32)
         answer = graph.add(
             "GatherElements", ascending, graph.add("ArgMax", is_past, axis=1), axis=1

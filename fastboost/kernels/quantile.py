@@ -6,7 +6,7 @@ from fastboost.jit import inner, kernel
 from fastboost.jit.simd import as_int
 from fastboost.records import Floats
 
-_TIE = 1e-12  # of the total weight
+TIE = 1e-12  # of the total weight
 
 
 @kernel
@@ -18,7 +18,7 @@ def weighted_quantile(values: Floats, weights: Floats, quantile: float) -> float
     total = 0.0
     for weight in weights:
         total += weight
-    wanted, slack, next_value, draw = quantile * total, _TIE * total, np.inf, 1
+    wanted, slack, next_value, draw = quantile * total, TIE * total, np.inf, 1
     while True:
         draw = draw * 48271 % 2147483647  # so that no order of the rows is slow
         pivot = _pivot(values, draw, wanted / total)

@@ -94,4 +94,4 @@ def test_stump_round(run, gini):
 
 
 def test_predict(run):
-    run(GradientBoostingClassifier(n_jobs=1).fit(X, y).decision_function, X)
+    run(GradientBoostingClassifier(n_estimators=100, n_jobs=1).fit(X, y).decision_function, X)

@@ -20,7 +20,6 @@ def race(title, load, ours, theirs):
         print(f"  {name:13} fit {seconds:6.3f} s   test error {error:.3f}")
 
 
-print("The first run compiles for about half a minute; later runs start at once.", flush=True)
 race(
     "AdaBoost, 500 stumps, on breast cancer",
     datasets.load_breast_cancer,
@@ -30,6 +29,6 @@ race(
 race(
     "Gradient boosting, 100 rounds, on digits",
     datasets.load_digits,
-    fastboost.GradientBoostingClassifier(),
+    fastboost.GradientBoostingClassifier(n_estimators=100),
     ensemble.HistGradientBoostingClassifier(),
 )

@@ -60,8 +60,7 @@ class Planter:
 
         def grow_one(number: int) -> None:
             nonlocal due
-            tree = self.grow(weights_of(number), seed << 31 | number)[0]
-            np.divide(tree.values, numbers.stop, out=tree.values)
+            tree = self.grow(weights_of(number), seed << 31 | number, numbers.stop)[0]
             with lock:
                 early[number] = tree
                 while due in early:
@@ -72,8 +71,8 @@ class Planter:
         map_threads(grow_one, numbers, n_threads, on_failure=self._stop)
         return Forest(np.zeros(self.n_outputs), forest.finish(), 1, self._n_features)
 
-    def grow(self, weights: Floats, seed: int) -> tuple[Trees, float]:
-        """One tree, and the impurity of its root."""
+    def grow(self, weights: Floats, seed: int, n_trees: int = 1) -> tuple[Trees, float]:
+        """One tree's part in a mean of so many, and the impurity of its root."""
         if not hasattr(self._own, "growth"):
             self._own.growth = Pinned([self._make_growth()])
         pinned, level_sets = self._own.growth, np.empty(2 * _SPARE_WORDS, np.uint64)
@@ -87,7 +86,7 @@ class Planter:
         n_nodes = progress["n_nodes"]
         trees = Trees(
             growth.nodes[:n_nodes].view(np.uint8).copy().view(NODE),
-            growth.values[:n_nodes].copy(),
+            growth.values[:n_nodes] / n_trees,
             np.array([0, n_nodes]),
             np.zeros(1, np.int64),
             level_sets[: progress["n_words"]].copy(),

@@ -17,6 +17,7 @@ from tables import classes
 
 import fastboost as fb
 from fastboost.export import lightgbm_inputs, onnx_inputs, to_lightgbm, to_onnx
+from fastboost.vision import CascadeDetector
 
 CITY = 'the "city",\n100% $é'
 rng = np.random.default_rng(0)
@@ -155,9 +156,16 @@ def test_levels_that_cannot_be_codes_get_a_warning_and_a_transform():
         assert_both_agree(Regressor(categorical_features=[1]).fit(X, Y), X)
 
 
+def test_intervals_as_levels_get_the_warning_too(tmp_path):
+    X = pd.DataFrame({"band": pd.cut(a, [-9, 0, 1, 9])})
+    Regressor().fit(X, a).save(tmp_path / "model")
+    with pytest.warns(UserWarning, match="'band'"):
+        assert_both_agree(fb.load(tmp_path / "model"), X)
+
+
 def test_a_matrix_of_text():
-    model = Regressor().fit(FRAME.to_numpy(object), Y)
-    X = NEW.to_numpy(object)
+    model = Regressor().fit(FRAME.assign(flag=Y > 0).to_numpy(object), Y)
+    X = NEW.assign(flag=Y[:300] > 0).to_numpy(object)
     for feed in {"X": X}, onnx_inputs(model, X):
         assert_allclose(session_of(model).run(None, feed)[0][:, 0], model.predict(X), atol=1e-12)
 
@@ -169,6 +177,7 @@ def test_what_a_format_cannot_hold_is_an_error():
         (Regressor().fit(a[:, None] * 1e-40, a), "that small"),
         (Regressor().fit(pd.DataFrame({"": a}), a), "empty name"),
         (Regressor(estimator=LinearRegression()).fit(a[:, None], a), "no trees to export"),
+        (CascadeDetector(), "fastboost's CascadeDetector"),
         (LinearRegression(), "sklearn's LinearRegression"),
     ):
         with pytest.raises(ValueError, match=cause):

@@ -20,6 +20,7 @@ class Column:
     kind: Kind = "numbers"
     levels: tuple[Level, ...] | None = None  # the commonest first; None unless categorical
     new_share: float = 0.0  # of rows with a level of their own: what new data will have unseen
+    respelled: bool = False  # some levels were not text until they were read, as intervals are not
 
     def encode(self, values: Values, name: str, quiet: bool = False) -> Array:
         """Numbers, or level numbers; NaN for what is missing or unseen."""
@@ -92,7 +93,7 @@ def learn_column(values: Values, categorical: bool, rows: Ints | None, name: str
     new_share = sum(count == 1 for count in counts.values()) / max(sum(counts.values()), 1)
     if values.kind == "text" and not categorical:
         _warn_of_numbers_as_text(levels, new_share, name)
-    return Column(values.kind, tuple(levels), new_share)
+    return Column(values.kind, tuple(levels), new_share, values.respelled)
 
 
 def warn_of_lost_digits(values: Values, name: str) -> None:

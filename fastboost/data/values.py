@@ -32,6 +32,7 @@ class Values(NamedTuple):
     array: Array  # numbers, or codes into `distinct`
     distinct: list[Any] | None = None
     declared: bool = False  # its type says that it is categorical
+    respelled: bool = False  # it is text, but some of it was not
 
     def as_numbers(self) -> Array:
         if self.distinct is None:
@@ -115,9 +116,11 @@ def _classify(distinct: Sequence[Any], codes: Ints, declared: bool) -> Values:
         raise UnreadableError(f"it mixes {' and '.join(sorted(kinds))}")
     kind = kinds.pop() if kinds else "nothing"
     # Times have an order, which serves better than categories whatever their type says.
-    return Values(
-        kind, codes, [value for _, value in described], declared and kind in ("numbers", "text")
+    values, declared = [value for _, value in described], declared and kind in ("numbers", "text")
+    changed = (
+        v is not None and not isinstance(i, str) for i, v in zip(distinct, values, strict=True)
     )
+    return Values(kind, codes, values, declared, kind == "text" and any(changed))
 
 
 def as_text(value: Level | None) -> str | None:

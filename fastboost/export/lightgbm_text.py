@@ -89,11 +89,15 @@ def _check(fitted: Fitted) -> None:
 
 
 def _warn_of_recoding(fitted: Fitted, coded: dict[int, Coding]) -> None:
-    """LightGBM refuses a frame that lacks its codes, but would misread an array in silence."""
-    recoded = [k for k, coding in coded.items() if coding.categories is not None]
-    if recoded and fitted.schema.labels is None:
-        warnings.warn(
-            f"The levels of column {recoded[0]} cannot serve as LightGBM's category codes. "
-            "Predict from lightgbm_inputs(model, X), and not from X.",
-            stacklevel=3,
-        )
+    """LightGBM would misread these in silence: an array, and categories that became text."""
+    schema = fitted.schema
+    for feature, coding in coded.items():
+        if coding.categories is not None and (
+            schema.labels is None or schema.columns[feature].respelled
+        ):
+            warnings.warn(
+                f"LightGBM cannot recognise the levels of column {fitted.feature_names[feature]!r}. "
+                "Predict from lightgbm_inputs(model, X), and not from X.",
+                stacklevel=3,
+            )
+            return

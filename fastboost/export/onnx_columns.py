@@ -18,7 +18,8 @@ if TYPE_CHECKING:
 MATRIX = "X"
 # A missing level has a code, so no split of levels sees NaN. onnxruntime's masks begin at 1.
 MISSING_CODE, FIRST_CODE = 1, 2
-_NO_NUMBER = np.array(["", "None", "<NA>"], object)  # in a matrix of text; "nan" reads as itself
+# In a matrix of text; "nan" reads as itself.
+_SPELLINGS = (["", "None", "<NA>"], "nan"), (["False"], "0"), (["True"], "1")
 _OPERATORS = {SUM: "Add", PRODUCT: "Mul", RATIO: "Div"}
 
 
@@ -114,8 +115,11 @@ class Features:
         graph = self._graph
         value = graph.add("Gather", MATRIX, features, axis=1)
         if self._types[MATRIX] is object and as_numbers:
-            is_missing = graph.look_up(value, _NO_NUMBER, np.ones(len(_NO_NUMBER), np.int64), 0)
-            value = graph.add("Where", graph.cast(is_missing, bool), np.array("nan", object), value)
+            for words, number in _SPELLINGS:
+                found = graph.look_up(
+                    value, np.array(words, object), np.ones(len(words), np.int64), 0
+                )
+                value = graph.add("Where", graph.cast(found, bool), np.array(number, object), value)
             return graph.cast(value, np.float64)
         return value
 

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from fastboost.estimators.base import ForestEstimator
+from fastboost.estimators.explaining import Explainable
 from fastboost.model.fitted import Fitted
 
 
 def read_exportable(model: Any) -> Fitted:
-    if not isinstance(model, ForestEstimator) or not hasattr(model, "predict"):
+    if not isinstance(model, Explainable):
         kind = type(model)
         hint = " Pass its last step." if hasattr(model, "steps") else ""
         raise ValueError(

@@ -84,6 +84,7 @@ def to_state(fitted: Fitted) -> State:
                 "kind": c.kind,
                 "levels": None if c.levels is None else list(c.levels),
                 "new_share": c.new_share,
+                "respelled": c.respelled,
             }
             for k, c in schema.columns.items()
         ],
@@ -114,7 +115,8 @@ def to_state(fitted: Fitted) -> State:
 def _migrated(state: State) -> tuple[State, dict[str, bytes]]:
     model, arrays = state["model"], state["arrays"]
     if state["format"] < 2:
-        model = model | {"extras": {}, "chosen": {}}
+        columns = [column | {"respelled": False} for column in model["columns"]]
+        model = model | {"columns": columns, "extras": {}, "chosen": {}}
         arrays = arrays | {f"derived.{name}": b"" for name in [*_RECIPE_FIELDS, "keys", "values"]}
     return model, arrays
 
@@ -177,7 +179,9 @@ def _schema(model: State) -> Schema:
         _require(column["kind"] in get_args(Kind), "kind of column")
         _require(levels is not None or column["kind"] != "text", "levels")
         levels = None if levels is None else tuple(_list(levels, str, int, float, bool))
-        columns[feature] = Column(column["kind"], levels, float(column["new_share"]))
+        columns[feature] = Column(
+            column["kind"], levels, float(column["new_share"]), bool(column["respelled"])
+        )
     return Schema(n_features, labels, bool(model["has_names"]), columns)
 
 

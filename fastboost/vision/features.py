@@ -42,7 +42,7 @@ def read_features(features: Any, height: int, width: int) -> Ints:
             "features must be rows of (kind, x, y, width, height), as from haar_features; got "
             f"shape {given.shape} and type {given.dtype}."
         )
-    is_valid = np.isin(given, np.arange(max(height, width, len(KINDS)) + 1)).all(axis=1)
+    is_valid: Any = np.isin(given, np.arange(max(height, width, len(KINDS)) + 1)).all(axis=1)
     whole = np.where(is_valid[:, None], given, 0).astype(np.int64)
     kinds, starts, sizes = whole[:, 0], whole[:, 1:3], whole[:, 3:]
     fits = (sizes > 0) & (sizes % CELLS[kinds % len(KINDS)] == 0)

@@ -38,8 +38,8 @@ def merge(windows: Floats, min_neighbors: int) -> Ints:
     counts = np.bincount(leaders)
     groups = np.flatnonzero(counts >= min_neighbors)
     groups = groups[np.argsort(-counts[groups], kind="stable")]
-    means = np.column_stack([np.bincount(leaders, side)[groups] for side in boxes.T])
-    means = means / counts[groups, None]
+    sums = np.column_stack([np.bincount(leaders, side)[groups] for side in boxes.T])
+    means = sums / counts[groups, None]
     means = means[_leaders(means, counts[groups], True, _COVERED) == np.arange(len(means))]
     starts, ends = np.rint(means[:, :2]), np.rint(means[:, :2] + means[:, 2:])
     return np.hstack([starts, ends - starts]).astype(np.int64)

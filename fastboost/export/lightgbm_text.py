@@ -96,7 +96,7 @@ def _warn_of_recoding(fitted: Fitted, coded: dict[int, Coding]) -> None:
             schema.labels is None or schema.columns[feature].respelled
         ):
             warnings.warn(
-                f"LightGBM cannot recognise the levels of column {fitted.feature_names[feature]!r}. "
+                f"LightGBM would misread the levels of column {fitted.feature_names[feature]!r}. "
                 "Predict from lightgbm_inputs(model, X), and not from X.",
                 stacklevel=3,
             )

@@ -153,6 +153,7 @@ def test_a_wide_sparse_table_gives_the_dense_model(kind):
 
 def test_memory_follows_the_stored_entries(kind):
     X, y = mostly_zeros(4000)
+    X = X.round()  # so that a wide table's fewer bins still hold every value
     huge = sparse.hstack([sparse.csr_array((4000, 2**20)), sparse.csr_array(X)], "csr")
     settings = kind.accepted(max_features=1.0, resample=False, n_estimators=2)
     expected = kind.fit_scores(sparse.csr_array(X), y, **settings)
@@ -161,7 +162,7 @@ def test_memory_follows_the_stored_entries(kind):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 100e6  # dense, even a byte a cell would be 4 GB
-    assert np.corrcoef(scores, expected)[0, 1] > 0.95
+    assert np.corrcoef(scores, expected)[0, 1] > 0.99
 
 
 def test_an_empty_sparse_table_gives_a_constant():

@@ -131,8 +131,10 @@ def test_widths_follow_the_noise_and_beat_a_constant(plain):
     assert bounds.shape == (len(X_NEW), 2)
     assert inside(bounds, predictions).all()
     assert widths[is_noisy].mean() > 2.5 * widths[X_NEW[:, 1] < 0.2].mean()
-    assert inside(bounds, Y_NEW)[is_noisy].mean() > 0.82
-    assert widths.mean() < 0.95 * 2 * np.quantile(np.abs(Y_NEW - predictions), 0.9)
+    errors = np.abs(Y_NEW - predictions)
+    constant = np.quantile(errors, 0.9)
+    assert inside(bounds, Y_NEW)[is_noisy].mean() > (errors[is_noisy] <= constant).mean() + 0.1
+    assert widths.mean() < 0.95 * 2 * constant
 
 
 def test_no_scored_row_teaches_the_spread(plain, monkeypatch):

@@ -190,8 +190,10 @@ def test_ctrl_c_reaches_into_a_long_tree(monkeypatch):
 
     interrupted.compile = grow_trees.compile
     monkeypatch.setattr(crews, "_grow_trees", interrupted)
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # a runner may ignore it
     with pytest.raises(KeyboardInterrupt):
         model.fit(X, y)
+    signal.signal(signal.SIGINT, previous)
     assert sizes[0] < 2**16  # half of the nodes that it would have had
     assert our_threads() == 0
 

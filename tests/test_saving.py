@@ -242,7 +242,7 @@ def test_well_formed_files_with_wrong_contents_are_refused_or_safe(model, path):
         fitted_attributes_or_absent(loaded)
         with contextlib.suppress(ValueError):  # the columns may no longer match
             assert len(loaded.predict(X)) == 70
-            assert loaded.apply(X).max() < 11
+            assert loaded.apply(X).max() < np.diff(model._fitted.forest.trees.roots).max()
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 10e6

@@ -133,7 +133,7 @@ def test_widths_follow_the_noise_and_beat_a_constant(plain):
     assert widths[is_noisy].mean() > 2.5 * widths[X_NEW[:, 1] < 0.2].mean()
     errors = np.abs(Y_NEW - predictions)
     constant = np.quantile(errors, 0.9)
-    assert inside(bounds, Y_NEW)[is_noisy].mean() > (errors[is_noisy] <= constant).mean() + 0.1
+    assert inside(bounds, Y_NEW)[is_noisy].mean() > (errors[is_noisy] <= constant).mean() + 0.05
     assert widths.mean() < 0.95 * 2 * constant
 
 

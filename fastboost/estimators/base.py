@@ -151,7 +151,8 @@ class ForestEstimator(BaseEstimator):
 
     def _table(self, X: Any) -> Table:
         table = self._fitted.schema.encode(Input(X), type(self).__name__, self._is_foreign)
-        return extended(table, self._fitted.recipes, self._n_threads)
+        recipes = self._fitted.recipes
+        return extended(table, recipes, self._n_threads) if len(recipes.columns) else table
 
     def _scores(self, X: Any, offset: Any = None) -> Floats:
         if self._known is not None and X is self._known[0] and offset is None:

@@ -58,10 +58,14 @@ class ForeignLearners:
         y = y if self._classes is None else self._classes[y]
         # Weights average 1, so that the first round is the estimator's own fit.
         scaled = None if self._repeats else weights / weights.mean()
-        # A resample may miss all classes but one, and most classifiers refuse that.
-        is_alike = self._classes is not None and (y == y[0]).all()
-        estimator = DummyClassifier() if is_alike else self._estimator
-        self._learners.append(fit_copy(estimator, table, y, scaled, seed))
+        try:
+            learner = fit_copy(self._estimator, table, y, scaled, seed)
+        except ValueError:
+            # A resample may miss all classes but one, and most classifiers refuse that.
+            if self._classes is None or not self._repeats or (y != y[0]).any():
+                raise
+            learner = fit_copy(DummyClassifier(), table, y, None, seed)
+        self._learners.append(learner)
         return ask(self._learners[-1], train.table, self._classes)
 
     def predict_held_out(self) -> Array:

@@ -23,9 +23,18 @@ class BinLimits(NamedTuple):
     min_level_rows: int
 
 
-def fit_bins(table: Table, weights: Floats | None, limits: BinLimits, n_threads: int) -> Binning:
-    """Give each distinct value a bin where they fit, and otherwise cut at weighted quantiles."""
-    edges = _fit_edges(table, weights, limits, n_threads)
+def fit_bins(
+    table: Table,
+    weights: Floats | None,
+    limits: BinLimits,
+    n_threads: int,
+    extremes: Floats | None = None,
+) -> Binning:
+    """Give each distinct value a bin where they fit, and otherwise cut at weighted quantiles.
+
+    `extremes` spares a pass over the table, if the caller has them.
+    """
+    edges = _fit_edges(table, weights, limits, n_threads, extremes)
     n_cuts = np.count_nonzero(edges < np.inf, axis=1)
     for feature in np.flatnonzero(table.is_categorical).tolist():
         n_cuts[feature] = count_common(level_numbers(table, feature), limits.min_level_rows)
@@ -36,11 +45,13 @@ def fit_bins(table: Table, weights: Floats | None, limits: BinLimits, n_threads:
     )
 
 
-def _fit_edges(table: Table, weights: Floats | None, limits: BinLimits, n_threads: int) -> Floats:
+def _fit_edges(
+    table: Table, weights: Floats | None, limits: BinLimits, n_threads: int, known: Floats | None
+) -> Floats:
     extremes = np.empty((table.n_features, 0))
     if table.n_rows > SAMPLE_ROWS:
         # A flag that is set in one row of a million still gets its own bin.
-        extremes = _extremes(table, n_threads)
+        extremes = _extremes(table, n_threads) if known is None else known
         rows = _spread_sample(table.n_rows)
         table, weights = table.take(rows), None if weights is None else weights[rows]
     row_weights = np.ones(table.n_rows) if weights is None else weights

@@ -63,7 +63,7 @@ class Plan:
         splits = self._stops and validation is None and choices.validation_fraction is not None
         # Chance that the user did not ask for does not make the fit differ from run to run.
         asked = Choices().obeying(given)
-        by_chance = min(given.subsample, asked.max_features) < 1 or asked.splitter != "best"
+        by_chance = given.subsample != 1 or asked.max_features < 1 or asked.splitter != "best"
         by_chance |= (splits and not is_auto(given.early_stopping)) or given.estimator is not None
         self.seed = self._shop.seed = (earlier and earlier.seed) or given._draw_seed(by_chance)
         if splits and choices.n_members == 1:

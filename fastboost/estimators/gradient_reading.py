@@ -15,6 +15,7 @@ from fastboost.losses.custom import Custom
 from fastboost.model.committee import Committee
 from fastboost.model.fitted import Fitted
 from fastboost.records import Array, Floats
+from fastboost.training.newton_trees import Holder
 
 _WIDEST_LOG_OFFSETS = 50
 
@@ -36,6 +37,9 @@ class GradientReading(GradientParameters):
 
     def _arranged(self, sample: Sample) -> Sample:
         return sample
+
+    def _holder(self) -> Holder:
+        return Holder()
 
     def _make_loss(self, classes: Array | None, targets: Array) -> Loss:
         n_classes = 0 if classes is None else len(classes) if targets.ndim == 1 else 2

@@ -80,7 +80,7 @@ class Workshop:
         settings = Settings(
             n_rounds=int(choices.n_estimators),
             learning_rate=float(choices.learning_rate),
-            subsample=float(given.subsample),
+            subsample=given.subsample,
             base=np.zeros(loss.n_outputs) if given.init == "zero" else self.base,
             line_search=bool(given.line_search) or given.estimator is not None,
             seed=seed,
@@ -94,6 +94,7 @@ class Workshop:
             if choices.splitter == "mixed":
                 limits = limits._replace(random_cuts=member % 2 == 1)
             trees = TreeSettings(limits, self._constraints, int(choices.max_bins), seed, features)
+            holder = self._given._holder()
             kind = VectorTrees if choices.vector_leaves else NewtonTrees
-            learners = kind(samples, loss, trees, n_threads)
+            learners = kind(samples, loss, trees, n_threads, holder)
         return Booster(learners, samples, loss, settings, **resumed)

@@ -177,14 +177,6 @@ def add_where(builder: Any, data: Any, start: Any, mask: Any, value: Any) -> Non
     _update_where(builder, data, start, mask, lambda old: builder.fadd(old, terms))
 
 
-@instruction(void, ARRAY, int64, ARRAY, int64)
-def add_pair(builder: Any, data: Any, start: Any, terms: Any, first_term: Any) -> None:
-    """`data[start : start + 2] += terms[first_term : first_term + 2]`, for floats."""
-    address, pair = vector_at(builder, data, start, 2), vector_at(builder, terms, first_term, 2)
-    total = builder.fadd(builder.load(address, align=8), builder.load(pair, align=8))
-    builder.store(total, address, align=8)
-
-
 def _fixed_point(builder: Any, derivatives: Any, row: Any, *units: Any) -> Any:
     gradient_scale, hessian_scale, count_bits = units
     pair = builder.load(vector_at(builder, derivatives, builder.shl(row, I64(1)), 2), align=8)

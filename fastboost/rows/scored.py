@@ -1,5 +1,7 @@
 """Training rows with their scores, and a loss's derivatives there."""
 
+from typing import Any
+
 import numpy as np
 
 from fastboost.data.sample import Sample
@@ -7,26 +9,41 @@ from fastboost.jit import Team, aligned_zeros
 from fastboost.kernels.derivatives import Blocks, Targets
 from fastboost.losses import Loss
 from fastboost.losses.base import by_column
+from fastboost.model.forest import Forest
 from fastboost.records import WORD, Array, Bools, Floats, Ints, Masks
+from fastboost.rows.scales import checked_sizes, scales_for
 from fastboost.rows.seam import Losses
 from fastboost.rows.shards import resample
 
-_DIVERGED = 1e140  # sums beyond it would overflow the loss and the gains
-_SUM_BITS = 50  # sums must convert to floats exactly, with room for rounding
-
 
 class ScoredRows:
-    """Use it inside `with rows.team`. Validation rows follow the training rows in its arrays."""
+    """Implements `Scored`. Validation rows follow the training rows in its arrays."""
 
     def __init__(self, samples: list[Sample], loss: Loss, team: Team) -> None:
         self.n_train, self.n_outputs, self.team = samples[0].table.n_rows, loss.n_outputs, team
-        self._loss, self.arrays = loss, _join(samples, loss)
+        self._samples, self._loss, self.arrays = samples, loss, _join(samples, loss)
         self._total_weights = [loss.total_weight(sample) for sample in samples]
         self._blocks = self._cut_blocks(samples)
         self._scales = aligned_zeros((loss.n_outputs, 2), np.float64)
         self._count_bits = self.n_train.bit_length()
         self._sampled = self._mask(np.ones(self.n_train, np.bool_))
         self.all_scores = self.arrays.scores[:, : self.arrays.targets.shape[1]]  # [output, row]
+
+    def set_scores(self, base: Floats) -> None:
+        for k, sample in enumerate(self._samples):
+            offsets = np.broadcast_to(
+                0 if sample.offsets is None else sample.offsets, (len(sample.targets), len(base))
+            )
+            for output, scores in enumerate(self.scores(k).T):
+                np.add(base[output], offsets[:, output], out=scores)
+
+    def resume(self, forest: Forest, n_threads: int) -> None:
+        for k, sample in enumerate(self._samples):
+            self.scores(k)[:] = forest.scores(sample.table, n_threads, sample.offsets)
+
+    def sums(self) -> tuple[Floats, Floats]:
+        gradients, hessians = self.derivatives()
+        return gradients.sum(axis=1), hessians.sum(axis=1)
 
     def scores(self, sample: int) -> Floats:
         """A view of the training (0) or validation (1) rows' scores, as [row, output]."""
@@ -38,22 +55,15 @@ class ScoredRows:
         pairs = self.arrays.derivatives[:, : 2 * self.n_train]
         return pairs[:, ::2], pairs[:, 1::2]
 
-    def sample(self, seed: int, round_: int, rate: float) -> None:
-        """Choose the training rows that this round's histograms count."""
-        resample(self.team.board, seed, round_, rate, self.n_train, self._sampled)
+    def sample(self, seed: int, round_: int, rate: Any) -> None:
+        resample(self.team.board, seed, round_, float(rate), self.n_train, self._sampled)
 
     def sampled_rows(self) -> Ints:
         return np.flatnonzero(np.unpackbits(self._sampled.view(np.uint8), bitorder="little"))
 
     def differentiate(self) -> Losses:
-        """Compute the derivatives at the current scores, and their fixed-point scales."""
         sizes, n_train_blocks = self._evaluate(), self._n_train_blocks
-        if sizes[:, 0].any() and not sizes[:, 1].any():
-            raise ValueError("The loss's hessian is 0 in every row. Return 1 where it has none.")
-        _, exponents = np.frexp(sizes)
-        bits = _SUM_BITS, min(_SUM_BITS, 62 - self._count_bits)
-        np.ldexp(1.0, np.minimum(bits - exponents, 1000), out=self._scales)
-
+        self._scales[:] = scales_for(sizes, self._count_bits)
         train = self._blocks.losses[:n_train_blocks].sum() / self._total_weights[0]
         if len(self._total_weights) == 1:
             return Losses(train, None)
@@ -63,13 +73,7 @@ class ScoredRows:
         """Run the loss, and return the training rows' sums [output, (|gradient|, hessian)]."""
         self._loss.prepare(self.arrays, self.n_train)
         self.team.lead(self._loss.differentiate, self.arrays, self._blocks)
-        sizes = self._blocks.sizes[:, :, : self._n_train_blocks].sum(axis=2)
-        if not sizes.max() < _DIVERGED:
-            raise ValueError(
-                "The loss's gradients or hessians are not finite, or absurd. If the fit has "
-                "diverged, lower learning_rate."
-            )
-        return sizes
+        return checked_sizes(self._blocks.sizes[:, :, : self._n_train_blocks].sum(axis=2))
 
     def _mask(self, chosen: Bools) -> Masks:
         packed = np.packbits(chosen, bitorder="little")

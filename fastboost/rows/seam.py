@@ -1,8 +1,10 @@
 """What a holder of training rows offers. `ThreadRows` holds them in this process."""
 
-from typing import NamedTuple, Protocol
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple, Protocol
 
-from fastboost.records import Array, FixedPoint, Ints
+from fastboost.model.forest import Forest
+from fastboost.records import Array, FixedPoint, Floats, Ints
 
 
 class Losses(NamedTuple):
@@ -10,6 +12,50 @@ class Losses(NamedTuple):
 
     train: float
     validation: float | None
+
+
+class Scored(Protocol):
+    """The training (0) and validation (1) rows as a booster sees them, between trees."""
+
+    @property
+    def team(self) -> AbstractContextManager[Any]:
+        """The other calls are made inside it."""
+
+    def set_scores(self, base: Floats) -> None:
+        """To each row's offset plus `base`."""
+
+    def resume(self, forest: Forest, n_threads: int) -> None:
+        """Set the scores to each row's offset plus the forest's."""
+
+    def scores(self, sample: int) -> Floats:
+        """[row, output]."""
+
+    def sums(self) -> tuple[Floats, Floats]:
+        """Of the training rows' weighted gradients and hessians, for each output."""
+
+    def sample(self, seed: int, round_: int, rate: Any) -> None:
+        """Choose the training rows that this round's histograms count."""
+
+    def differentiate(self) -> Losses:
+        """Compute the derivatives at the current scores, and their fixed-point scales."""
+
+
+class VectorRows(Scored, Protocol):
+    """Scores for several classes, beside the rows of a lone output that shapes their trees."""
+
+    def project(self, factors: Floats) -> None:
+        """Give the lone output the sum of the classes' derivatives, each times its factor."""
+
+    def sum_leaves(self, n_leaves: int) -> Floats:
+        """[output, leaf, (gradient, hessian)] of the latest tree, summed in fixed point."""
+
+    def add_steps(self, steps: Floats) -> None:
+        """Add `steps[output, leaf]` to the scores of that leaf's rows."""
+
+
+class Grower(Protocol):
+    def grow_round(self, round_: int) -> list[bytes]:
+        """Grow a tree of GROWING_NODE for each output, from the derivatives that the rows hold."""
 
 
 class TreeRows(Protocol):

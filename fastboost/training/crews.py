@@ -24,6 +24,8 @@ class Crew(NamedTuple):
 
 
 class Crews:
+    """Implements `Grower`."""
+
     def __init__(
         self,
         rows: ThreadRows,
@@ -50,7 +52,6 @@ class Crews:
         )
 
     def grow_round(self, round_: int) -> list[bytes]:
-        """Grow a tree of GROWING_NODE for each output, from the derivatives that the rows hold."""
         self._team.lead(_grow_trees, self._crews, self._seed, round_)
         sizes = enumerate(self._n_nodes.tolist())
         return [self._trees[output, :size].tobytes() for output, size in sizes]

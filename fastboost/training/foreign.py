@@ -90,8 +90,8 @@ class ForeignRegressors:
         self._learners: list[Any] = []
         self.rows = ScoredRows(samples, loss, Team(1))
 
-    def add_round(self, round_: int, subsample: float) -> None:
-        if subsample < 1:
+    def add_round(self, round_: int, subsample: Any) -> None:
+        if subsample != 1:
             self.rows.sample(self._settings.seed, round_, subsample)
         rows, train = self.rows.sampled_rows(), self._samples[0]
         rows = rows if len(rows) else np.arange(self.rows.n_train)

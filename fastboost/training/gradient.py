@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from fastboost.losses import Loss
 from fastboost.model.forest import Forest
 from fastboost.records import Floats
 from fastboost.rows.scored import ScoredRows
+from fastboost.rows.seam import Scored
 from fastboost.training.roots import find_root
 from fastboost.training.start import start_scores
 from fastboost.training.stopping import Stopping
@@ -22,7 +23,7 @@ Curves = dict[str, list[float]]  # a value for the initial scores, and one for e
 class Settings(NamedTuple):
     n_rounds: int
     learning_rate: float
-    subsample: float
+    subsample: Any
     base: Floats | None  # to start from; None for the best constant
     line_search: bool
     seed: int
@@ -33,13 +34,13 @@ class Regressors(Protocol):
     """The learners so far, and the rows that they are fitted to."""
 
     @property
-    def rows(self) -> ScoredRows: ...
+    def rows(self) -> Scored: ...
 
     @property
     def may_reverse(self) -> bool:
         """Whether a round may be added with a negative factor."""
 
-    def add_round(self, round_: int, subsample: float) -> None:
+    def add_round(self, round_: int, subsample: Any) -> None:
         """Fit to a share of the derivatives, and add the result times the rate to their scores."""
 
     def model(self, base: Floats, n_rounds: int) -> Forest: ...
@@ -89,12 +90,11 @@ class Booster:
         self._team.close()
 
     def add_round(self) -> Figures:
-        before = self.rows.all_scores.copy() if self.settings.line_search else None
-        self._learners.add_round(self.n_rounds, self.settings.subsample)
-        if before is not None:
-            change = self.rows.all_scores - before
-            self._steps.append(self._best_step(before, change / self.settings.learning_rate))
-            self.rows.all_scores[:] = before + self._steps[-1] * change
+        if self.settings.line_search:
+            assert isinstance(self.rows, ScoredRows)  # other holders refuse a line search
+            self._add_searched_round(self.rows)
+        else:
+            self._learners.add_round(self.n_rounds, self.settings.subsample)
         self.n_rounds += 1
         return self._measure()
 
@@ -108,12 +108,10 @@ class Booster:
 
     def _start(self) -> None:
         if self._earlier is None:
-            self._base = start_scores(self.rows, self._samples, self._loss, self.settings.base)
-            return
-        self._base = self._earlier.base
-        for k, sample in enumerate(self._samples):
-            scores = self._earlier.scores(sample.table, self.settings.n_threads, sample.offsets)
-            self.rows.scores(k)[:] = scores
+            self._base = start_scores(self.rows, self._samples[0], self._loss, self.settings.base)
+        else:
+            self._base = self._earlier.base
+            self.rows.resume(self._earlier, self.settings.n_threads)
 
     def _measure(self) -> Figures:
         train, validation = self.rows.differentiate()
@@ -125,13 +123,20 @@ class Booster:
         }
         return {name: value for name, value in figures.items() if value is not None}
 
-    def _best_step(self, scores: Floats, direction: Floats) -> float:
+    def _add_searched_round(self, rows: ScoredRows) -> None:
+        before = rows.all_scores.copy()
+        self._learners.add_round(self.n_rounds, self.settings.subsample)
+        change = rows.all_scores - before
+        self._steps.append(self._best_step(rows, before, change / self.settings.learning_rate))
+        rows.all_scores[:] = before + self._steps[-1] * change
+
+    def _best_step(self, rows: ScoredRows, scores: Floats, direction: Floats) -> float:
         """The multiple of `direction` that minimises the loss over all training rows."""
-        along = direction[:, : self.rows.n_train]
+        along = direction[:, : rows.n_train]
 
         def slope_and_curvature(step: Floats) -> tuple[Floats, Floats]:
-            self.rows.all_scores[:] = scores + step * direction
-            gradients, hessians = self.rows.derivatives()
+            rows.all_scores[:] = scores + step * direction
+            gradients, hessians = rows.derivatives()
             return (gradients * along).sum()[None], (hessians * along**2).sum()[None]
 
         # Where the classes are separated, the loss falls for ever.

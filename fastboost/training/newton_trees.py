@@ -1,6 +1,6 @@
 """Histogram trees as the learners of gradient boosting."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,6 +21,8 @@ from fastboost.records import (
     TreeLimits,
     Trees,
 )
+from fastboost.rows.projected import ProjectedRows
+from fastboost.rows.seam import Grower, Scored, VectorRows
 from fastboost.rows.threads import ThreadRows
 from fastboost.training.crews import Crews
 
@@ -34,6 +36,33 @@ class TreeSettings(NamedTuple):
     impurity: int | None = None  # what splits lower in place of the loss, if rows have labels
 
 
+class Holder:
+    """Where the rows live: here, with this process's threads. Subclasses hold them elsewhere."""
+
+    def __init__(self, labels: Array | None = None) -> None:
+        """With `labels`, the rows count their classes, for `TreeSettings.impurity`."""
+        self._labels = labels
+
+    def fit_bins(self, train: Sample, limits: BinLimits, n_threads: int) -> Binning:
+        return fit_bins(train.table, train.weights, limits, n_threads)
+
+    def hold(
+        self,
+        samples: list[Sample],
+        binning: Binning,
+        loss: Loss,
+        settings: TreeSettings,
+        n_threads: int,
+    ) -> tuple[Scored, Grower]:
+        limits, constraints, _, seed, _, impurity = settings
+        rows = ThreadRows(samples, binning, loss, limits.max_leaves, n_threads, self._labels)
+        return rows, Crews(rows, binning, limits, constraints, seed, impurity)
+
+    def hold_classes(self, samples: list[Sample], loss: Loss, shapes: Any) -> VectorRows:
+        """`shapes` is what `hold` made of the same samples, for a lone output."""
+        return ProjectedRows(samples, loss, shapes)
+
+
 class NewtonTrees:
     """Implements `Regressors`. A round has a tree for each output."""
 
@@ -43,25 +72,22 @@ class NewtonTrees:
         loss: Loss,
         settings: TreeSettings,
         n_threads: int,
-        labels: Array | None = None,
+        holder: Holder,
     ) -> None:
         limits, self._n_features = settings.limits, samples[0].table.n_features
         useful, self._features = without_idle_features(samples, limits.min_rows, settings.features)
         is_wide = self._n_features > WIDE_FEATURES
         bin_limits = BinLimits(settings.max_bins, is_wide, limits.min_level_rows)
-        self._binning = fit_bins(useful[0].table, useful[0].weights, bin_limits, n_threads)
-        self.rows = ThreadRows(useful, self._binning, loss, limits.max_leaves, n_threads, labels)
-        constraints = _narrowed(settings.constraints, self._features)
-        self._crews = Crews(
-            self.rows, self._binning, limits, constraints, settings.seed, settings.impurity
-        )
-        self._seed, self.may_reverse = settings.seed, constraints.directions is None
+        self._binning = holder.fit_bins(useful[0], bin_limits, n_threads)
+        settings = settings._replace(constraints=_narrowed(settings.constraints, self._features))
+        self.rows, self._grower = holder.hold(useful, self._binning, loss, settings, n_threads)
+        self._seed, self.may_reverse = settings.seed, settings.constraints.directions is None
         self.trees: list[bytes] = []  # of GROWING_NODE
 
-    def add_round(self, round_: int, subsample: float = 1.0) -> None:
-        if subsample < 1:
+    def add_round(self, round_: int, subsample: Any = 1.0) -> None:
+        if subsample != 1:
             self.rows.sample(self._seed, round_, subsample)
-        self.trees += self._crews.grow_round(round_)
+        self.trees += self._grower.grow_round(round_)
 
     def model(self, base: Floats, n_rounds: int) -> Forest:
         grown = _assemble(base, self.trees[: n_rounds * len(base)], self._binning)

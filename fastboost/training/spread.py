@@ -11,7 +11,7 @@ from fastboost.losses.tweedie import Gamma
 from fastboost.model.spread import MOST_LEAN, Spread
 from fastboost.records import Floats, TreeLimits
 from fastboost.training.gradient import Booster, Settings, boost
-from fastboost.training.newton_trees import NewtonTrees, TreeSettings
+from fastboost.training.newton_trees import Holder, NewtonTrees, TreeSettings
 
 _ROUNDS, _RATE, _BINS = 40, 0.1, 32
 _FLOOR = 0.02  # of the mean error; it keeps the spread above 0 where the model is exact
@@ -28,7 +28,9 @@ def fit_spread(table: Table, guides: Floats, errors: Floats, seed: int, n_thread
     loss = Gamma(Task(len(units), 0, {}))
     trees = TreeSettings(_limits(len(errors), loss.max_step), max_bins=_BINS, seed=seed)
     settings = Settings(_ROUNDS, _RATE, 1.0, None, False, seed, n_threads)
-    booster = Booster(NewtonTrees(samples, loss, trees, n_threads), samples, loss, settings)
+    booster = Booster(
+        NewtonTrees(samples, loss, trees, n_threads, Holder()), samples, loss, settings
+    )
     boost(booster, {}, None, None)
     forest = booster.forest()
     forest.base[:] += np.log(units)

@@ -10,28 +10,18 @@ from fastboost.losses import Loss
 from fastboost.losses.custom import Custom
 from fastboost.records import Floats
 from fastboost.rows.scored import ScoredRows
+from fastboost.rows.seam import Scored
 from fastboost.training.roots import find_root
 
 
-def start_scores(
-    rows: ScoredRows, samples: list[Sample], loss: Loss, base: Floats | None
-) -> Floats:
+def start_scores(rows: Scored, train: Sample, loss: Loss, base: Floats | None) -> Floats:
     """Set the rows' scores to their offsets plus `base`, or the best constant. Return that."""
 
-    def set_scores(base: Floats) -> None:
-        for k, sample in enumerate(samples):
-            offsets = np.broadcast_to(
-                0 if sample.offsets is None else sample.offsets, (len(sample.targets), len(base))
-            )
-            for output, scores in enumerate(rows.scores(k).T):
-                np.add(base[output], offsets[:, output], out=scores)
-
     def sums_at(base: Floats) -> tuple[Floats, Floats]:
-        set_scores(base)
-        gradients, hessians = rows.derivatives()
-        return gradients.sum(axis=1), hessians.sum(axis=1)
+        rows.set_scores(base)
+        return rows.sums()
 
-    (_, targets, weights, offsets, *_), is_custom = samples[0], isinstance(loss, Custom)
+    (_, targets, weights, offsets, *_), is_custom = train, isinstance(loss, Custom)
     is_shifted = offsets is not None and loss.link in ("identity", "sorted") and not is_custom
     if base is None and is_shifted:
         base = loss.best_constant(targets.reshape(len(targets), -1) - offsets, weights)
@@ -41,7 +31,7 @@ def start_scores(
             base = base - np.average(offsets, axis=0, weights=weights)
         if is_custom or offsets is not None:
             base = find_root(sums_at, base, coupled=loss.link == "softmax")
-    set_scores(base)
+    rows.set_scores(base)
     return base
 
 
@@ -56,6 +46,6 @@ class Start(NamedTuple):
 
 def study_start(sample: Sample, loss: Loss) -> Start:
     rows = ScoredRows([sample], loss, Team(1))
-    base = start_scores(rows, [sample], loss, None)
+    base = start_scores(rows, sample, loss, None)
     value, (gradients, hessians) = rows.differentiate().train, rows.derivatives()
     return Start(base, -gradients, float(hessians.mean()), value)

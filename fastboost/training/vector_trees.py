@@ -1,20 +1,20 @@
 """Trees whose leaves hold a value for each class, as the learners of gradient boosting."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from fastboost.data.sample import Sample
-from fastboost.kernels.vector_leaves import Steps, project, take_steps
+from fastboost.kernels.vector_leaves import Steps, draw_contrast, newton_steps
 from fastboost.losses import Loss, Task
 from fastboost.losses.custom import computed_already
 from fastboost.model.forest import Forest
 from fastboost.records import GROWING_NODE, Floats
-from fastboost.rows.scored import ScoredRows
-from fastboost.training.newton_trees import NewtonTrees, TreeSettings
+from fastboost.training.newton_trees import Holder, NewtonTrees, TreeSettings
 
 
-class _Projection(Loss):
+class Projection(Loss):
     """Its derivatives are written from outside."""
 
     differentiate = staticmethod(computed_already)
@@ -29,33 +29,31 @@ class VectorTrees:
     may_reverse = True
 
     def __init__(
-        self, samples: list[Sample], loss: Loss, settings: TreeSettings, n_threads: int
+        self,
+        samples: list[Sample],
+        loss: Loss,
+        settings: TreeSettings,
+        n_threads: int,
+        holder: Holder,
     ) -> None:
         unweighted = [sample._replace(weights=None) for sample in samples]
-        limits, n_classes = settings.limits, loss.n_outputs
-        self._shapes = NewtonTrees(unweighted, _Projection(Task(1, 0, {})), settings, n_threads)
-        self.rows = ScoredRows(samples, loss, self._shapes.rows.team)
+        limits, projection = settings.limits, Projection(Task(1, 0, {}))
+        self._shapes = NewtonTrees(unweighted, projection, settings, n_threads, holder)
+        self.rows = holder.hold_classes(samples, loss, self._shapes.rows)
         self._steps = Steps(limits.l1 or 0.0, limits.l2, limits.max_step, limits.learning_rate)
-        self._seed, self._sides = settings.seed, np.empty(n_classes, np.bool_)
+        self._seed, self._factors = settings.seed, np.empty(loss.n_outputs)
         self._values: list[Floats] = []
 
-    def add_round(self, round_: int, subsample: float) -> None:
-        board, projected, (_, _, scores, derivatives, _) = (
-            self.rows.team.board,
-            self._shapes.rows,
-            self.rows.arrays,
-        )
-        project(
-            board, self._seed, round_, self._sides, derivatives, projected.arrays.derivatives[0]
-        )
-        projected.differentiate()
+    def add_round(self, round_: int, subsample: Any) -> None:
+        draw_contrast(self._seed, round_, np.empty(len(self._factors), np.bool_), self._factors)
+        self.rows.project(self._factors)
+        self._shapes.rows.differentiate()
         self._shapes.add_round(round_, subsample)
         n_leaves = (len(self._shapes.trees[-1]) // GROWING_NODE.itemsize + 1) // 2
-        sums = np.zeros((len(scores), n_leaves, 2))
-        take_steps(
-            board, projected.leaves(), self.rows.n_train, (derivatives, scores), self._steps, sums
-        )
-        self._values.append(sums[..., 0].T.copy())
+        steps = np.empty((len(self._factors), n_leaves))
+        newton_steps(self.rows.sum_leaves(n_leaves), self._steps, steps)
+        self.rows.add_steps(steps)
+        self._values.append(steps.T)
 
     def model(self, base: Floats, n_rounds: int) -> Forest:
         shapes = self._shapes.model(np.zeros(1), n_rounds)

@@ -20,7 +20,8 @@ from fastboost.records import (
     Floats,
     TreeLimits,
 )
-from fastboost.training.newton_trees import NewtonTrees, TreeSettings
+from fastboost.rows.threads import ThreadRows
+from fastboost.training.newton_trees import Holder, NewtonTrees, TreeSettings
 
 
 class Shape(NamedTuple):
@@ -54,13 +55,14 @@ class WeakTrees:
             Squared(Task(1, 0, {})),
             TreeSettings(limits, impurity=shape.impurity if n_classes else None),
             n_threads,
-            labels=self._targets if n_classes else None,
+            Holder(self._targets if n_classes else None),
         )
         self._answers = np.empty(sum(map(len, targets)), self._targets.dtype)
-        self.team = self._grower.rows.team
+        assert isinstance(self._grower.rows, ThreadRows)
+        self._rows, self.team = self._grower.rows, self._grower.rows.team
 
     def fit(self, weights: Floats) -> Array:
-        rows, trees = self._grower.rows, self._grower.trees
+        rows, trees = self._rows, self._grower.trees
         rows.restart(weights)
         self._grower.add_round(len(trees))
         tree = np.frombuffer(trees.pop(), GROWING_NODE).copy()

@@ -103,7 +103,7 @@ def test_no_statistic_sees_its_own_target_or_a_validation_one(grouped):
     parts = split_off(sample, 0.3, False, 0)
 
     def seen(residuals):
-        extended = Statistics(columns, sample, residuals, 1).added_to(parts, 0)
+        extended = Statistics(columns, sample._replace(residuals=residuals.T), 1).added_to(parts, 0)
         found = np.empty((2, 60))
         for part in extended:
             found[:, part.origins] = part.table.columns(1, 3).values.reshape(2, -1)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastboost.data.levels import count_common, level_numbers
+from fastboost.data.levels import count_levels, n_common
 from fastboost.data.sorting import batches, sorted_columns, threshold_between
 from fastboost.data.table import SparseTable, Table
 from fastboost.jit import aligned_zeros, map_threads, spans
@@ -23,6 +23,15 @@ class BinLimits(NamedTuple):
     min_level_rows: int
 
 
+class Survey(NamedTuple):
+    """What bins are chosen from."""
+
+    table: Table  # the rows of `spread_rows`
+    weights: Floats | None
+    extremes: Floats  # as `extremes_of` the whole table; no columns if `table` is all of it
+    level_counts: dict[int, Ints]  # in the whole table, by feature
+
+
 def fit_bins(
     table: Table,
     weights: Floats | None,
@@ -30,30 +39,33 @@ def fit_bins(
     n_threads: int,
     extremes: Floats | None = None,
 ) -> Binning:
-    """Give each distinct value a bin where they fit, and otherwise cut at weighted quantiles.
+    """`extremes` spares a pass over the table, if the caller has them."""
+    survey = Survey(table, weights, np.empty((table.n_features, 0)), count_levels(table))
+    if table.n_rows > SAMPLE_ROWS:
+        rows = spread_rows(table.n_rows)
+        survey = survey._replace(
+            table=table.take(rows),
+            weights=None if weights is None else weights[rows],
+            # A flag that is set in one row of a million still gets its own bin.
+            extremes=extremes_of(table, n_threads) if extremes is None else extremes,
+        )
+    return choose_bins(survey, limits, n_threads)
 
-    `extremes` spares a pass over the table, if the caller has them.
-    """
-    edges = _fit_edges(table, weights, limits, n_threads, extremes)
+
+def choose_bins(survey: Survey, limits: BinLimits, n_threads: int) -> Binning:
+    """Give each distinct value a bin where they fit, and otherwise cut at weighted quantiles."""
+    edges = _fit_edges(survey, limits, n_threads)
     n_cuts = np.count_nonzero(edges < np.inf, axis=1)
-    for feature in np.flatnonzero(table.is_categorical).tolist():
-        n_cuts[feature] = count_common(level_numbers(table, feature), limits.min_level_rows)
+    for feature, counts in survey.level_counts.items():
+        n_cuts[feature] = n_common(counts, limits.min_level_rows)
         levels = np.arange(MAX_BINS + 1)
         edges[feature] = np.where(levels < n_cuts[feature], levels, np.inf)
-    return Binning(
-        edges, edges[:, 15::16].copy(), np.append(0, np.cumsum(n_cuts + 2)), table.is_categorical
-    )
+    first_bin = np.append(0, np.cumsum(n_cuts + 2))
+    return Binning(edges, edges[:, 15::16].copy(), first_bin, survey.table.is_categorical)
 
 
-def _fit_edges(
-    table: Table, weights: Floats | None, limits: BinLimits, n_threads: int, known: Floats | None
-) -> Floats:
-    extremes = np.empty((table.n_features, 0))
-    if table.n_rows > SAMPLE_ROWS:
-        # A flag that is set in one row of a million still gets its own bin.
-        extremes = _extremes(table, n_threads) if known is None else known
-        rows = _spread_sample(table.n_rows)
-        table, weights = table.take(rows), None if weights is None else weights[rows]
+def _fit_edges(survey: Survey, limits: BinLimits, n_threads: int) -> Floats:
+    table, weights, extremes, _ = survey
     row_weights = np.ones(table.n_rows) if weights is None else weights
     edges = aligned_zeros((table.n_features, MAX_BINS + 1), np.float64)
 
@@ -69,14 +81,16 @@ def _fit_edges(
     return edges
 
 
-def _spread_sample(n_rows: int) -> Ints:
+def spread_rows(n_rows: int) -> Ints:
     """One row from each of SAMPLE_ROWS equal stretches, jittered against periodic tables."""
+    if n_rows <= SAMPLE_ROWS:
+        return np.arange(n_rows)
     bounds = np.arange(SAMPLE_ROWS + 1) * n_rows // SAMPLE_ROWS
     jitter = np.random.RandomState(0).randint(2**31 - 1, size=SAMPLE_ROWS)
     return bounds[:-1] + jitter % np.diff(bounds)
 
 
-def _extremes(table: Table, n_threads: int) -> Floats:
+def extremes_of(table: Table, n_threads: int) -> Floats:
     """[feature, (lowest, highest)]; (inf, -inf) for a feature with no value."""
     if isinstance(table, SparseTable):
         first, values, _ = table.columns(0, table.n_features)

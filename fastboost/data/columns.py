@@ -2,8 +2,11 @@
 
 import re
 import warnings
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -73,38 +76,68 @@ class Column:
         )
 
 
-def learn_column(values: Values, categorical: bool, rows: Ints | None, name: str) -> Column:
-    """Describe a column from these rows, or from all."""
+class Census(NamedTuple):
+    """What some rows tell about a column."""
+
+    kind: Kind
+    counts: Counter[Level] | None = None  # of its levels; None unless it has levels
+    is_categorical: bool = False  # by its type or by the user's word, and not just as text
+    respelled: bool = False
+    largest_integer: int = 0
+
+
+def take_census(values: Values, categorical: bool, rows: Ints | None) -> Census:
+    """Levels are counted in these rows, or in all."""
     first = values.array[0]
     if values.kind == "nothing" or (first != first and np.isnan(values.array).all()):
-        return Column("nothing")
+        return Census("nothing")
     if not categorical and values.kind != "text":
-        if values.kind == "numbers":
-            warn_of_lost_digits(values, name)
-        return Column(values.kind)
+        return Census(values.kind, largest_integer=_largest_integer(values))
 
     distinct, codes = values.as_codes()
     by_code = np.bincount((codes if rows is None else codes[rows]) + 1, minlength=len(distinct) + 1)
-    counts: dict[Level, int] = {}
+    counts: Counter[Level] = Counter()
     for level, count in zip(distinct, by_code[1:].tolist(), strict=True):
         if level is not None and count:
             counts[level] = counts.get(level, 0) + count
-    levels = sorted(counts, key=lambda level: (-counts[level], isinstance(level, str), level))
-    new_share = sum(count == 1 for count in counts.values()) / max(sum(counts.values()), 1)
-    if values.kind == "text" and not categorical:
-        _warn_of_numbers_as_text(levels, new_share, name)
-    return Column(values.kind, tuple(levels), new_share, values.respelled)
+    return Census(values.kind, counts, categorical, values.respelled)
 
 
-def warn_of_lost_digits(values: Values, name: str) -> None:
-    if values.distinct is not None:
-        largest = max(
-            (abs(value) for value in values.distinct if isinstance(value, int)), default=0
+def learn_column(parts: Sequence[Census], name: str) -> Column:
+    """From a census of each part of a table."""
+    parts = [part for part in parts if part.kind != "nothing"]
+    if not parts:
+        return Column("nothing")
+    if len(kinds := {(part.kind, part.counts is None) for part in parts}) > 1:
+        held = sorted(kind if plain or kind == "text" else "categories" for kind, plain in kinds)
+        raise ValueError(
+            f"{name} holds {held[0]} in some partitions and {held[1]} in others. Give it one type."
         )
-    elif values.array.dtype.kind in "iu" and values.array.dtype.itemsize == 8:
-        largest = max(int(values.array.max()), -int(values.array.min()))
-    else:
-        return
+    kind = parts[0].kind
+    if parts[0].counts is None:
+        _warn_of_lost_digits(max(part.largest_integer for part in parts), name)
+        return Column(kind)
+
+    counts: Counter[Level] = Counter()
+    for part in parts:
+        counts.update(part.counts)
+    levels = sorted(counts, key=lambda level: (-counts[level], isinstance(level, str), level))
+    new_share = sum(count == 1 for count in counts.values()) / max(counts.total(), 1)
+    if not parts[0].is_categorical:
+        _warn_of_numbers_as_text(levels, new_share, name)
+    return Column(kind, tuple(levels), new_share, any(part.respelled for part in parts))
+
+
+def _largest_integer(values: Values) -> int:
+    """In size, of those that may not fit in a float."""
+    if values.distinct is not None:
+        return max((abs(value) for value in values.distinct if isinstance(value, int)), default=0)
+    if values.array.dtype.kind in "iu" and values.array.dtype.itemsize == 8:
+        return max(int(values.array.max()), -int(values.array.min()))
+    return 0
+
+
+def _warn_of_lost_digits(largest: int, name: str) -> None:
     if largest > _EXACT_INTEGERS:
         warnings.warn(
             f"{name} has integers as large as {largest}, which lose precision as float64: close "

@@ -4,31 +4,69 @@ Rows also repeat by chance, where every column has few values. New rows will the
 and a split must not hide that.
 """
 
+from functools import partial
+
 import numpy as np
 
 from fastboost.data.queries import row_fingerprints
 from fastboost.data.sample import Sample
-from fastboost.records import Ints
+from fastboost.data.table import Table, varies
+from fastboost.records import Array, Ints
 
 _FEWEST_ORIGINALS, _ORIGINALS_SEEN = 64, 1000
+_ORIGINALS_COUNTED = 2**16  # those with the lowest fingerprints stand for the rest
 _LEAST_COPIES = 0.02  # of the rows
 _MOST_DISSENT = 0.05  # of the copies, whose target is not their original's
 
 
-def copied_groups(sample: Sample) -> Ints | None:
-    """Each row's original, numbered; None unless copies are many, and cannot be chance."""
-    table, n_rows = sample.table, sample.table.n_rows
-    _, originals, groups = np.unique(row_fingerprints(table), True, True)
-    n_copies = n_rows - len(originals)
-    if n_copies < _LEAST_COPIES * n_rows or len(originals) < _FEWEST_ORIGINALS:
-        return None
-    differs = (sample.targets != sample.targets[originals[groups]]).reshape(n_rows, -1).any(axis=1)
-    if differs.sum() > _MOST_DISSENT * n_copies:
-        return None
-    seen = table.take(np.sort(originals[:_ORIGINALS_SEEN]))
-    for feature in np.flatnonzero(
-        ~table.is_categorical & (seen.n_entries > seen.n_rows / 2)
-    ).tolist():
-        if len(np.unique(seen.columns(feature, feature + 1).values)) > seen.n_rows / 2:
-            return groups
-    return None
+def rows_differ(sample: Sample) -> bool:
+    found = set(sample.each(_only_fingerprint, reads_table=True))
+    return len(found) > 1 or None in found
+
+
+def with_copies_grouped(sample: Sample) -> Sample:
+    """With a group for each original, if copies are many and cannot be chance."""
+    grouped = sample.changed(_by_fingerprint, reads_table=True)
+    by_piece = grouped.each(_originals, sample.first_rows)
+    ids, firsts, counts = map(np.concatenate, zip(*by_piece, strict=True))
+    ids, earliest, places = np.unique(ids, True, True)
+    ids, firsts = ids[:_ORIGINALS_COUNTED], firsts[earliest[:_ORIGINALS_COUNTED]]
+    n_rows = counts[places < len(ids)].sum()
+    n_copies = n_rows - len(ids)
+    if n_copies < _LEAST_COPIES * n_rows or len(ids) < _FEWEST_ORIGINALS:
+        return sample
+    originals, places = sample.take(np.sort(firsts)).gathered(), firsts.argsort().argsort()
+    n_dissenting = grouped.total(partial(_count_dissent, ids, originals.targets[places]))
+    if n_dissenting > _MOST_DISSENT * n_copies:
+        return sample
+    seen = originals.table.take(np.sort(places[:_ORIGINALS_SEEN]))
+    return grouped if _has_fine_feature(seen) else sample
+
+
+def _only_fingerprint(piece: Sample) -> float | None:
+    """None if the piece has several kinds of row."""
+    return None if varies(piece.table) else row_fingerprints(piece.table.take(np.arange(1)))[0]
+
+
+def _by_fingerprint(piece: Sample) -> Sample:
+    return piece._replace(groups=row_fingerprints(piece.table).view(np.int64))
+
+
+def _originals(piece: Sample, first_row: int) -> list[Ints]:
+    """The lowest fingerprints, the first row of each, and how many rows have it."""
+    ids, firsts, counts = np.unique(np.asarray(piece.groups), True, return_counts=True)
+    return [values[:_ORIGINALS_COUNTED] for values in (ids, first_row + firsts, counts)]
+
+
+def _count_dissent(ids: Ints, targets: Array, piece: Sample) -> int:
+    groups = np.asarray(piece.groups)
+    rows = np.flatnonzero(groups <= ids[-1])
+    differs = piece.targets[rows] != targets[np.searchsorted(ids, groups[rows])]
+    return int(np.count_nonzero(differs if differs.ndim == 1 else differs.any(axis=1)))
+
+
+def _has_fine_feature(table: Table) -> bool:
+    """Whether a numeric one has so many values that whole rows would not repeat by chance."""
+    half = table.n_rows / 2
+    features = np.flatnonzero(~table.is_categorical & (table.n_entries > half)).tolist()
+    return any(len(np.unique(table.columns(k, k + 1).values)) > half for k in features)

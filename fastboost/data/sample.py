@@ -1,16 +1,25 @@
 """What a fit learns from."""
 
-from typing import NamedTuple
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from fastboost.data.bins import WIDE_FEATURES
+from fastboost.data.sums import exact_sum
 from fastboost.data.table import SparseTable, Table
-from fastboost.records import Array, Floats, Ints
+from fastboost.records import Array, Bools, Floats, Ints
+
+Result = TypeVar("Result")
 
 
 class Sample(NamedTuple):
-    """Rows with their targets and positive weights."""
+    """Rows with their targets and positive weights.
+
+    A sample consists of *pieces*, each a sample itself: here one, and on a cluster one for each
+    partition. Code that serves both reaches the rows only through the methods below, and combines
+    the pieces' results in a way that does not depend on where they were cut.
+    """
 
     table: Table
     targets: Array
@@ -18,19 +27,63 @@ class Sample(NamedTuple):
     offsets: Floats | None = None  # [row, output or 1]
     groups: Ints | None = None
     origins: Ints | None = None  # each row's place in the user's table; None if it is all of it
+    residuals: Floats | None = None  # [row, output]: the weighted negative gradients at the start
+
+    @property
+    def n_rows(self) -> int:
+        return self.table.n_rows
+
+    @property
+    def first_rows(self) -> list[int]:
+        """Where each piece starts."""
+        return [0]
+
+    def each(
+        self, work: Callable[..., Result], *own: Iterable[Any], reads_table: bool = False
+    ) -> list[Result]:
+        """As `map(work, pieces, *own)`. Unless `reads_table`, their tables may lack the columns."""
+        return list(map(work, [self], *own))
+
+    def changed(
+        self, change: Callable[..., "Sample"], *own: Iterable[Any], reads_table: bool = False
+    ) -> "Sample":
+        """With each piece replaced as by `each`. Its table may only lose rows."""
+        return self.each(change, *own)[0]
+
+    def divided(self, mark: Callable[..., Bools], *own: Iterable[Any]) -> list["Sample"]:
+        """The rows that `mark`, called as by `each`, leaves unmarked, and then the others."""
+        is_marked = self.each(mark, *own)[0]
+        return [self.take(np.flatnonzero(rows)) for rows in (~is_marked, is_marked)]
+
+    def gathered(self) -> "Sample":
+        """As one piece, in this process."""
+        return self
 
     def take(self, rows: Ints) -> "Sample":
+        """Where there are several pieces, `rows` must ascend."""
         per_row = [None if values is None else values[rows] for values in self[1:]]
         taken = Sample(self.table.take(rows), *per_row)  # type: ignore[arg-type]
         return taken._replace(origins=rows) if self.origins is None else taken
 
-    @property
-    def row_weights(self) -> Floats:
-        return np.ones(len(self.targets)) if self.weights is None else self.weights
+    def select(self, features: Ints) -> "Sample":
+        return self._replace(table=self.table.select(features))
+
+    def total(self, of_piece: Callable[["Sample"], Any]) -> Floats:
+        """Add the pieces' exact sums, and round once."""
+        return np.asarray(sum(self.each(of_piece)), np.float64)
 
     @property
     def total_weight(self) -> float:
-        return len(self.targets) if self.weights is None else float(self.weights.sum())
+        return self.n_rows if self.weights is None else float(self.total(_weight_of))
+
+    @property
+    def row_weights(self) -> Floats:
+        """Of one piece."""
+        return np.ones(len(self.targets)) if self.weights is None else self.weights
+
+
+def _weight_of(piece: Sample) -> Any:
+    return exact_sum(piece.row_weights)
 
 
 def without_idle_features(
@@ -48,4 +101,4 @@ def without_idle_features(
         kept = kept[is_useful] if is_useful.any() else kept[:1]
     if len(kept) == train.n_features:
         return samples, kept
-    return [sample._replace(table=sample.table.select(kept)) for sample in samples], kept
+    return [sample.select(kept) for sample in samples], kept

@@ -1,14 +1,14 @@
 """The one schema: a fit records each column, and every later input goes through that record."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastboost.data.columns import Column, learn_column, warn_of_lost_digits
+from fastboost.data.columns import Census, Column, learn_column, take_census
 from fastboost.data.inputs import Input
 from fastboost.data.table import DenseTable, SparseTable, Table
 from fastboost.data.values import Values
@@ -36,12 +36,23 @@ class Schema:
         table = self._encode(X, positions)
         return replace(table, given=X.native(positions)) if foreign else table
 
-    def _encode(self, X: Input, positions: Sequence[int]) -> Table:
+    def encode_part(self, X: Input) -> Table:
+        """For a part of the very table that the schema was learned from."""
+        return self._encode(X, range(self.n_features), quiet=True)
+
+    def _learn_column(self, feature: int, parts: Sequence[Census], name: str) -> Column:
+        if (column := learn_column(parts, name)) != _PLAIN:
+            self.columns[feature] = column
+        return column
+
+    def _encode(self, X: Input, positions: Sequence[int], quiet: bool = False) -> Table:
         if X.sparse is not None or (X.is_numeric_array and not self.columns):
             return self._encode_whole(X)
         columns = [self.columns.get(feature, _PLAIN) for feature in range(self.n_features)]
         encoded = [
-            column.encode(X.column(position, exact=column.levels is not None), X.name(position))
+            column.encode(
+                X.column(position, exact=column.levels is not None), X.name(position), quiet
+            )
             for column, position in zip(columns, positions, strict=True)
         ]
         return DenseTable.of_columns(encoded, self.is_categorical)
@@ -94,33 +105,67 @@ def learn_schema(
 
 
 def _learn(X: Input, categorical_features: Any, rows: Ints | None) -> tuple[Schema, Table]:
-    listed = _listed_features(categorical_features, X)
-    labels = None if X.labels is None else tuple(map(str, X.labels))
-    if labels is not None and len(set(labels)) < len(labels):
-        raise ValueError(f"X has column labels that differ only in type: {_some(X.labels or [])}.")
-    columns: dict[int, Column] = {}
-    schema = Schema(X.n_features, labels, _are_names(X.labels), columns)
+    listed, schema = _listed_features(categorical_features, X), _outline(X)
     if X.sparse is not None:
-        columns.update(dict.fromkeys(listed, _PLAIN))
-        return schema, schema._encode_whole(X)
-    if X.array is not None and X.is_numeric_array and not listed:
-        if X.array.dtype.kind in "iu":
-            ranges = np.array([X.array.min(axis=0), X.array.max(axis=0)])
-            for feature in range(X.n_features):
-                warn_of_lost_digits(Values("numbers", ranges[:, feature]), X.name(feature))
+        schema.columns.update(dict.fromkeys(listed, _PLAIN))
         return schema, schema._encode_whole(X)
 
     encoded = []
+    for feature, values, census in _read_columns(X, categorical_features, rows):
+        column = schema._learn_column(feature, [census], X.name(feature))
+        encoded.append(column.encode(values, X.name(feature), quiet=True))
+    if X.is_numeric_array and not listed:
+        return schema, schema._encode_whole(X)
+    return schema, DenseTable.of_columns(encoded, schema.is_categorical)
+
+
+class Description(NamedTuple):
+    """What a part of a dense table tells about its schema."""
+
+    outline: Schema  # without its columns
+    columns: dict[int, tuple[str, Census]]  # with their names; those that may be more than numbers
+
+
+def describe(X: Input, categorical_features: Any, rows: Ints | None = None) -> Description:
+    found = _read_columns(X, categorical_features, rows)
+    return Description(_outline(X), {k: (X.name(k), census) for k, _, census in found})
+
+
+def schema_of(parts: Sequence[Description]) -> Schema:
+    """The one that `learn_schema` gives for the parts end to end."""
+    schema = replace(parts[0].outline, columns={})
+    if len({(part.outline.n_features, part.outline.labels) for part in parts}) > 1:
+        raise ValueError("The partitions of X differ in their columns.")
+    for feature, (name, _) in parts[0].columns.items():
+        censuses = [part.columns[feature][1] for part in parts if feature in part.columns]
+        schema._learn_column(feature, censuses, name)
+    return schema
+
+
+def _outline(X: Input) -> Schema:
+    labels = None if X.labels is None else tuple(map(str, X.labels))
+    if labels is not None and len(set(labels)) < len(labels):
+        raise ValueError(f"X has column labels that differ only in type: {_some(X.labels or [])}.")
+    return Schema(X.n_features, labels, _are_names(X.labels), {})
+
+
+def _read_columns(
+    X: Input, categorical_features: Any, rows: Ints | None
+) -> Iterator[tuple[int, Values, Census]]:
+    """Of an array of plain numbers, only the range of any integers is read."""
+    listed = _listed_features(categorical_features, X)
+    if X.array is not None and X.is_numeric_array and not listed:
+        if X.array.dtype.kind in "iu":
+            for feature, ends in enumerate(np.array([X.array.min(axis=0), X.array.max(axis=0)]).T):
+                values = Values("numbers", ends)
+                yield feature, values, take_census(values, False, None)
+        return
     for feature in range(X.n_features):
         values = X.column(feature, exact=feature in listed)
         by_type = values.declared and (
             values.kind == "text" or isinstance(categorical_features, str)
         )
-        column = learn_column(values, feature in listed or by_type, rows, X.name(feature))
-        encoded.append(column.encode(values, X.name(feature), quiet=True))
-        if column != _PLAIN:
-            columns[feature] = column
-    return schema, DenseTable.of_columns(encoded, schema.is_categorical)
+        yield feature, values, take_census(values, feature in listed or by_type, rows)
 
 
 def _listed_features(choice: Any, X: Input) -> set[int]:

@@ -3,6 +3,7 @@
 import hashlib
 import os
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from fastboost.model.fitted import Fitted
 from fastboost.model.state import from_state
 
 # A resumed fit may differ in these and still be the same fit.
-_INCIDENTAL = "n_estimators", "n_jobs", "verbose", "warm_start", "max_time", "checkpoint_interval"
+_INCIDENTAL = "n_estimators", "n_jobs", "verbose", "warm_start", "max_time", "checkpoint_interval", "client"
 
 
 class Checkpoint:
@@ -30,24 +31,20 @@ class Checkpoint:
         if os.path.isdir(path) or not os.access(folder, os.W_OK):
             raise ValueError(f"checkpoint {self._path!r} is not a file in a writable folder.")
         if os.path.exists(path):
-            state = read_state(path)
-            for name, value in to_json(estimator.get_params(deep=False)).items():
-                if (
-                    name not in _INCIDENTAL
-                    and state.get("parameters", {}).get(name, value) != value
-                ):
+            state, parameters = read_state(path), estimator.get_params(deep=False)
+            given = {name: v for name, v in parameters.items() if name not in _INCIDENTAL}
+            for name, value in to_json(given).items():
+                if state.get("parameters", {}).get(name, value) != value:
                     raise self._mismatch(f"with another {name}")
             self.fitted, self._digest = from_state(state), state.get("data")
 
     def bind(self, samples: Iterable[Sample], n_columns: int) -> None:
         """Take note of the data, which must be those of a file that exists."""
-        digest = hashlib.sha256(str(n_columns).encode())
-        for sample in samples:
-            for values in row_fingerprints(sample.table), *sample[1:]:
-                digest.update(b"-" if values is None else np.ascontiguousarray(values).data)
-        if self.fitted is not None and self._digest != digest.hexdigest():
+        work = partial(_digest_of, n_columns)
+        digest = "".join(own for sample in samples for own in sample.each(work, reads_table=True))
+        if self.fitted is not None and self._digest != digest:
             raise self._mismatch("to other data")
-        self._digest = digest.hexdigest()
+        self._digest = digest
 
     def write(self, fitted: Fitted) -> None:
         self._estimator._write(fitted, self._path, data=self._digest)
@@ -56,3 +53,10 @@ class Checkpoint:
         return ValueError(
             f"checkpoint {self._path!r} comes from a fit {what}. Delete or rename it."
         )
+
+
+def _digest_of(n_columns: int, piece: Sample) -> str:
+    digest = hashlib.sha256(str(n_columns).encode())
+    for values in row_fingerprints(piece.table), *piece[1:-1]:  # residuals follow from the rest
+        digest.update(b"-" if values is None else np.ascontiguousarray(values).data)
+    return digest.hexdigest()

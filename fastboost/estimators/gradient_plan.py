@@ -1,13 +1,14 @@
 """How one gradient boosting fit goes: its settings, its columns, and each member's rows."""
 
 from collections.abc import Callable
+from operator import attrgetter
 
 import numpy as np
 
-from fastboost.data.copies import copied_groups
-from fastboost.data.derived import NO_RECIPES, extended
+from fastboost.data.bins import spread_rows
+from fastboost.data.copies import rows_differ, with_copies_grouped
+from fastboost.data.derived import NO_RECIPES
 from fastboost.data.sample import Sample
-from fastboost.data.table import varies
 from fastboost.estimators import automatic
 from fastboost.estimators.automatic import FEWEST_VALIDATED_ROWS, Choices, Facts, is_auto
 from fastboost.estimators.gradient_parameters import TREE_PARAMETERS
@@ -21,7 +22,7 @@ from fastboost.records import Floats, Ints, Recipes
 from fastboost.training.auditions import Verdict, audition, without_trials
 from fastboost.training.gradient import Booster, Fit
 from fastboost.training.members import Members, share_of
-from fastboost.training.start import study_start
+from fastboost.training.start import study_start, with_residuals
 from fastboost.training.statistics import Statistics
 from fastboost.training.stopping import Stopping
 
@@ -56,14 +57,14 @@ class Plan:
         is_alone = validation is not None or latest or given.scoring != "loss"
         self._facts = self._study(training, is_alone)
         if self._facts and self._stops and training.sample.groups is None:
-            grouped = training.sample._replace(groups=copied_groups(training.sample))
-            training = training._replace(sample=grouped)
+            training = training._replace(sample=with_copies_grouped(training.sample))
         choices = self.choices = self._choose()
 
         splits = self._stops and validation is None and choices.validation_fraction is not None
         # Chance that the user did not ask for does not make the fit differ from run to run.
         asked = Choices().obeying(given)
-        by_chance = given.subsample != 1 or asked.max_features < 1 or asked.splitter != "best"
+        by_chance = given.subsample not in (1, "auto")
+        by_chance |= asked.max_features < 1 or asked.splitter != "best"
         by_chance |= (splits and not is_auto(given.early_stopping)) or given.estimator is not None
         self.seed = self._shop.seed = (earlier and earlier.seed) or given._draw_seed(by_chance)
         if splits and choices.n_members == 1:
@@ -120,29 +121,27 @@ class Plan:
         may_stop = given.early_stopping and given.validation_fraction is not None
         if given.warm_start or given.estimator is not None:
             return None
-        if not (is_auto(given.n_estimators) and may_stop and varies(training.sample.table)):
+        if not (is_auto(given.n_estimators) and may_stop and rows_differ(training.sample)):
             return None
         sample, loss = given._arranged(training.sample), self._shop.loss()
         start = study_start(sample, loss)
-        if (
-            np.isnan(start.loss) and given.scoring == "loss"
-        ):  # a user's loss may give only derivatives
+        if not start.reports_loss and given.scoring == "loss":
             return None
         self._stops |= self._shop.can_validate(sample) or not is_auto(given.validation_fraction)
         if not self._stops and (
-            len(sample.targets) >= FEWEST_VALIDATED_ROWS or sample.groups is not None
+            sample.n_rows >= FEWEST_VALIDATED_ROWS or sample.groups is not None
         ):
             return None  # too few groups, or too few rows in most classes
-        hessian, weights = start.hessian * training.weight_unit, sample.row_weights
-        if self._stops:  # that of a usual row, however heavy a few are
-            hessian *= min(float(np.median(weights) / weights.mean()), 1)
+        hessian = start.hessian * training.weight_unit
+        if (
+            self._stops and sample.weights is not None
+        ):  # that of a usual row, however heavy a few are
+            hessian *= min(_median_weight(sample) * sample.n_rows / sample.total_weight, 1)
         self._shop.base = None if is_alone else start.base
         tail = 0.5 if loss.leaf_quantiles is None else 0.5 - abs(loss.leaf_quantiles - 0.5).max()
         rarest = self._shop.rarest_class(sample)
         is_softmax = loss.link == "softmax" and loss.n_outputs > 1
-        return Facts(
-            len(sample.targets), hessian, loss.n_outputs, is_softmax, is_alone, rarest, tail
-        )
+        return Facts(sample.n_rows, hessian, loss.n_outputs, is_softmax, is_alone, rarest, tail)
 
     def _choose(self) -> Choices:
         given, choices = self._given, Choices()
@@ -154,33 +153,32 @@ class Plan:
 
     def _derive(self, training: Training) -> None:
         """Choose the derived columns. A lone member's are added to the pool."""
-        train, shop = self.pool[0]._replace(origins=None), self._shop
-        residuals = study_start(train, shop.loss()).residuals
-        verdict = without_trials(training.schema, residuals, shop.is_free)
-        if self._given.effort > 1 and len(train.targets) >= _FEWEST_AUDITION_ROWS:
-            verdict = self._audition(train, residuals, verdict)
+        train = with_residuals(self.pool[0]._replace(origins=None), self._shop.loss())
+        verdict = without_trials(training.schema, train, self._shop.is_free)
+        if self._given.effort > 1 and train.n_rows >= _FEWEST_AUDITION_ROWS:
+            verdict = self._audition(train, verdict)
         if self._facts:
             self._facts = self._facts._replace(is_noisy=verdict.is_noisy)
             self.choices = self._choose()
         self._verdict = verdict
         if len(verdict.columns) == 0:
             return
-        self._statistics = Statistics(verdict.columns, train, residuals, self._n_threads)
-        self.recipes = self._statistics.recipes
-        if self.choices.n_members == 1:
-            tables = [self._statistics.added_to([train], self.seed)[0].table]
-            tables += [
-                extended(part.table, self.recipes, self._n_threads) for part in self.pool[1:]
-            ]
-            self.pool = [part._replace(table=t) for part, t in zip(self.pool, tables, strict=True)]
+        statistics = self._given._holder().derive(verdict.columns, train, self._n_threads)
+        self.recipes = statistics.recipes
+        if self.choices.n_members > 1:
+            self._statistics, self.pool = statistics, [train]
+        else:
+            widened = statistics.added_to([train], self.seed)[0]
+            others = map(statistics.added_to_other, self.pool[1:])
+            self.pool = [widened._replace(origins=self.pool[0].origins), *others]
 
-    def _audition(self, sample: Sample, residuals: Floats, verdict: Verdict) -> Verdict:
+    def _audition(self, sample: Sample, verdict: Verdict) -> Verdict:
         shop, brief = self._shop, automatic.for_trial(self.choices)
-        if len(sample.targets) > _MOST_AUDITION_ROWS and shop.can_validate(sample):
+        if sample.n_rows > _MOST_AUDITION_ROWS and shop.can_validate(sample):
             sample = shop.split(sample, _MOST_AUDITION_ROWS)[1]
-            sample, residuals = sample._replace(origins=None), residuals[:, sample.origins]
         if not shop.can_validate(sample):
             return verdict
+        sample = sample.gathered()._replace(origins=None)
         parts = shop.split(sample, _TRIAL_VALIDATION)
 
         def trial(statistics: Statistics, features: Ints) -> Booster:
@@ -188,7 +186,12 @@ class Plan:
                 brief, statistics.added_to(parts, self.seed), features, self._n_threads
             )
 
-        return audition(sample, residuals, verdict, shop.is_free, trial, self._n_threads)
+        return audition(sample, verdict, shop.is_free, trial, self._n_threads)
+
+
+def _median_weight(sample: Sample) -> float:
+    spread = sample.take(spread_rows(sample.n_rows))
+    return float(np.median(np.concatenate(spread.each(attrgetter("weights")))))
 
 
 def _has_shape_of(earlier: Fitted, choices: Choices, recipes: Recipes) -> bool:

@@ -74,23 +74,20 @@ class GradientReading(GradientParameters):
             table = schema.encode(opened, type(self).__name__, foreign)
         else:
             schema, table = learn_schema(opened, self.categorical_features, weights.kept, foreign)
-        sample = weights.sample(table, targets, **_extra_columns(given, opened.n_rows, loss))
+        sample = weights.sample(table, targets, **extra_columns(given, opened.n_rows, loss))
         return Training(schema, classes, sample, weights.unit), loss, factors
 
     def _read_validation(
         self, given: Given, training: Training, loss: Loss, factors: Floats | None
     ) -> Sample:
         opened = Input.for_validation(given.X)
-        if (given.offset is None) != (training.sample.offsets is None):
-            raise ValueError("Give offset and offset_val together, or neither.")
         targets = self._read_targets(given.y, opened.n_rows, "y_val", training.classes)[1]
-        if targets.shape[1:] != training.sample.targets.shape[1:]:
-            raise ValueError(f"y_val has shape {targets.shape}, with other columns than y.")
+        check_like_training(given, targets.shape, training.sample)
         loss.check_targets(targets, "y_val")
         raw_weights = read_weights(given.sample_weight, opened.n_rows, "sample_weight_val")
         table = training.schema.encode(opened, type(self).__name__, self.estimator is not None)
         weights = scale_weights(times_factors(raw_weights, factors, targets))
-        return weights.sample(table, targets, **_extra_columns(given, opened.n_rows, loss))
+        return weights.sample(table, targets, **extra_columns(given, opened.n_rows, loss))
 
     def _check_continuation(self, earlier: Fitted, loss: Loss) -> None:
         if (loss.link, loss.n_outputs) != (earlier.link, len(earlier.forest.base)):
@@ -101,7 +98,15 @@ class GradientReading(GradientParameters):
             raise ValueError("The fit so far has another kind of learner, so it cannot go on.")
 
 
-def _extra_columns(given: Given, n_rows: int, loss: Loss) -> dict[str, Any]:
+def check_like_training(given_val: Given, shape: tuple[int, ...], train: Sample) -> None:
+    """`shape` is that of the validation targets."""
+    if (given_val.offset is None) != (train.offsets is None):
+        raise ValueError("Give offset and offset_val together, or neither.")
+    if shape[1:] != train.targets.shape[1:]:
+        raise ValueError(f"y_val has shape {shape}, with other columns than y.")
+
+
+def extra_columns(given: Given, n_rows: int, loss: Loss) -> dict[str, Any]:
     offsets = read_offsets(given.offset, n_rows, loss.n_outputs, f"offset{given.suffix}")
     if offsets is not None and loss.link == "log" and np.ptp(offsets) > _WIDEST_LOG_OFFSETS:
         raise ValueError(

@@ -6,7 +6,8 @@ import numpy as np
 
 from fastboost.data.sample import Sample
 from fastboost.data.schema import Schema
-from fastboost.data.table import Table
+from fastboost.data.sums import weights_by_class
+from fastboost.data.table import Table, rows_of
 from fastboost.data.targets import read_weights
 from fastboost.records import Array, Floats, Ints
 
@@ -20,6 +21,10 @@ class Given(NamedTuple):
     offset: Any
     groups: Any
     suffix: str  # of their names
+
+    def rows_of(self, values: Any, rows: Ints | None) -> Any:
+        """These rows, or all, of one of the arguments."""
+        return values if rows is None else rows_of(values, rows)
 
 
 class Training(NamedTuple):
@@ -39,10 +44,11 @@ class Weights(NamedTuple):
         return whole if self.kept is None else whole.take(self.kept)
 
 
-def scale_weights(weights: Floats | None) -> Weights:
+def scale_weights(weights: Floats | None, largest: float | None = None) -> Weights:
+    """`largest` is that of the whole table, if these are the weights of a part."""
     if weights is None:
         return Weights(None, 1.0, None)
-    exponent = int(np.frexp(weights.max())[1]) - 1
+    exponent = int(np.frexp(largest or weights.max())[1]) - 1
     weights = np.ldexp(weights, -exponent)
     return Weights(weights, 2.0**exponent, None if weights.all() else np.flatnonzero(weights))
 
@@ -54,7 +60,7 @@ def class_factors(
     if labels.ndim > 1:
         raise ValueError("class_weight needs one label a row. With several, use sample_weight.")
     if isinstance(class_weight, str):
-        totals = np.bincount(labels, scale_weights(weights).values, len(classes))
+        totals = weights_by_class(labels, scale_weights(weights).values, len(classes)).astype(float)
         even = totals.sum() / np.count_nonzero(totals)
         return np.divide(even, totals, out=np.zeros(len(classes)), where=totals > 0)
     unknown = [label for label in class_weight if label not in classes.tolist()]

@@ -9,7 +9,6 @@ import numpy as np
 from sklearn.metrics import get_scorer, get_scorer_names
 
 from fastboost.data.sample import Sample
-from fastboost.data.table import rows_of
 from fastboost.estimators.reading import Given
 from fastboost.losses import Loss
 from fastboost.losses.metrics import compiled_metric
@@ -29,6 +28,7 @@ def make_scorer(
     scoring = estimator.scoring
     if isinstance(scoring, str) and scoring == "loss":
         return None
+    sample, rows_of = sample.gathered(), given.rows_of
     if isinstance(scoring, str):
         if metric := compiled_metric(scoring, sample, loss):
             return lambda scores: metric(np.ascontiguousarray(LINKS[loss.link].apply(scores)))
@@ -38,12 +38,12 @@ def make_scorer(
             )
 
     scorer = get_scorer(scoring)
-    X, y = _rows_of(given.X, sample), _rows_of(given.y, sample)
+    X, y = rows_of(given.X, sample.origins), rows_of(given.y, sample.origins)
     extras = {}
     takes = inspect.signature(getattr(scorer, "_score_func", scorer)).parameters
     for name in "sample_weight", "groups":
         if name in takes and (values := getattr(given, name)) is not None and np.ndim(values):
-            extras[name] = _rows_of(np.asarray(values), sample)
+            extras[name] = np.asarray(rows_of(values, sample.origins))
 
     def score(scores: Floats) -> float:
         so_far = copy.copy(estimator)
@@ -51,8 +51,3 @@ def make_scorer(
         return float(scorer(so_far, X, y, **extras))
 
     return score
-
-
-def _rows_of(values: Any, sample: Sample) -> Any:
-    """The sample's rows of something that the user gave."""
-    return values if sample.origins is None else rows_of(values, sample.origins)

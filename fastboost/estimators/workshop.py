@@ -9,7 +9,7 @@ from fastboost.estimators.automatic import FEWEST_VALIDATED_ROWS, Choices
 from fastboost.estimators.constraints import read_constraints
 from fastboost.estimators.gradient_reading import GradientReading
 from fastboost.estimators.reading import Training
-from fastboost.estimators.validation import split_off
+from fastboost.estimators.validation import split_off, stratum_counts
 from fastboost.losses import Loss
 from fastboost.records import Bools, Floats, Ints
 from fastboost.training.foreign import ForeignRegressors
@@ -48,18 +48,19 @@ class Workshop:
 
     def rarest_class(self, sample: Sample) -> int:
         """Its rows; without classes, all."""
-        counts = np.bincount(sample.targets) if self._by_class else np.array([len(sample.targets)])
+        counts = stratum_counts(sample, self._by_class).sum(axis=0)
         return int(counts[counts > 0].min())
 
     def can_validate(self, sample: Sample) -> bool:
         """Whether a part of these rows could be trusted to judge a fit to the rest."""
-        if len(sample.targets) < FEWEST_VALIDATED_ROWS:
+        if sample.n_rows < FEWEST_VALIDATED_ROWS:
             return False
-        if self._by_class:
-            counts = np.sort(np.bincount(sample.targets))
-            if counts[counts > 2].sum() < len(sample.targets) / 2:
-                return False
-        return sample.groups is None or len(np.unique(sample.groups)) >= _FEWEST_GROUPS
+        counts = stratum_counts(sample, self._by_class).sum(axis=0)
+        if counts[counts > 2].sum() < sample.n_rows / 2:
+            return False
+        return (
+            sample.groups is None or len(set().union(*sample.each(_few_groups))) >= _FEWEST_GROUPS
+        )
 
     def split(
         self, sample: Sample, part: Any, fold: int | None = 0, latest: bool = False
@@ -98,3 +99,7 @@ class Workshop:
             kind = VectorTrees if choices.vector_leaves else NewtonTrees
             learners = kind(samples, loss, trees, n_threads, holder)
         return Booster(learners, samples, loss, settings, **resumed)
+
+
+def _few_groups(piece: Sample) -> list[int]:
+    return np.unique(np.asarray(piece.groups))[:_FEWEST_GROUPS].tolist()

@@ -3,11 +3,13 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastboost.data.sample import Sample
+from fastboost.data.sums import exact_sums
 from fastboost.kernels.derivatives import Targets
 from fastboost.kernels.quantile import weighted_quantile
 from fastboost.records import Array, Floats, Ints
@@ -44,7 +46,7 @@ class Loss:
     def check_targets(self, targets: Array, argument: str) -> None:
         """Raise ValueError for a target that the loss cannot take."""
 
-    def best_constant(self, targets: Array, weights: Floats | None) -> Floats:
+    def best_constant(self, train: Sample) -> Floats:
         """The score for each output that minimises the loss."""
         raise NotImplementedError
 
@@ -74,11 +76,17 @@ def by_column(targets: Array) -> Array:
     return targets.reshape(len(targets), -1).T
 
 
-def mean(targets: Array, weights: Floats | None) -> Floats:
-    """Of each column. Measured from one of its values, a constant comes back exactly."""
-    return np.array(
-        [y[0] + np.average(y - float(y[0]), weights=weights) for y in by_column(targets)]
-    )
+def mean(sample: Sample, field: str = "targets") -> Floats:
+    """Of each column, weighted. It is kept within their range, so a constant comes back exactly."""
+    sums, lows, highs = zip(*sample.each(partial(_sum_and_range, field)), strict=True)
+    means = np.asarray(sum(sums), np.float64) / sample.total_weight
+    return means.clip(np.min(lows, axis=0), np.max(highs, axis=0))
+
+
+def _sum_and_range(field: str, piece: Sample) -> tuple[Array, Floats, Floats]:
+    columns = by_column(getattr(piece, field))
+    sums = exact_sums(columns if piece.weights is None else columns * piece.weights)
+    return sums, columns.min(axis=1), columns.max(axis=1)
 
 
 def quantile_of(values: Floats, weights: Floats | None, quantile: float) -> float:

@@ -44,7 +44,7 @@ class Custom(Loss):
         self._is_compiled = self.link != "softmax" and takes_two_numbers(function)
         self.differentiate = _compiled(function) if self._is_compiled else computed_already
 
-    def best_constant(self, targets: Array, weights: Floats | None) -> Floats:
+    def best_constant(self, train: Sample) -> Floats:
         return np.zeros(self.n_outputs)  # a search goes on from here
 
     def step_bound(self, train: Sample) -> float:

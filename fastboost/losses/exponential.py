@@ -2,11 +2,12 @@
 
 import numpy as np
 
+from fastboost.data.sample import Sample
 from fastboost.kernels.derivatives import elementwise
 from fastboost.kernels.elementary import exp
 from fastboost.losses.base import Loss, Task
 from fastboost.losses.log_loss import log_shares
-from fastboost.records import Array, Floats
+from fastboost.records import Floats
 
 
 @elementwise
@@ -26,5 +27,5 @@ class Exponential(Loss, kind="classifier", name="exponential"):
         if task.n_classes != 2 or task.n_targets != 1:
             raise ValueError("loss='exponential' needs one target with exactly two classes.")
 
-    def best_constant(self, targets: Array, weights: Floats | None) -> Floats:
-        return np.diff(log_shares(targets, weights, 2)) / 2
+    def best_constant(self, train: Sample) -> Floats:
+        return np.diff(log_shares(train, 2)[0]) / 2

@@ -5,7 +5,7 @@ import numpy as np
 from fastboost.data.sample import Sample
 from fastboost.kernels.derivatives import Targets, elementwise
 from fastboost.losses.base import Loss, Task, by_column, quantile_of
-from fastboost.records import Array, Floats
+from fastboost.records import Floats
 
 _SAMPLE_ROWS = 8192
 
@@ -26,8 +26,8 @@ class Huber(Loss, kind="regressor", name="huber"):
         super().__init__(task)
         self.leaf_quantiles = np.full(task.n_targets, 0.5)
 
-    def best_constant(self, targets: Array, weights: Floats | None) -> Floats:
-        return np.array([quantile_of(column, weights, 0.5) for column in by_column(targets)])
+    def best_constant(self, train: Sample) -> Floats:
+        return np.array([quantile_of(y, train.weights, 0.5) for y in by_column(train.targets)])
 
     def parameters(self, samples: list[Sample]) -> Floats:
         train = samples[0]
@@ -39,7 +39,7 @@ class Huber(Loss, kind="regressor", name="huber"):
         )
         self._weights = train.row_weights[self._rows]
         centred = by_column(train.targets) - (0 if train.offsets is None else train.offsets.T)
-        medians = self.best_constant(centred.T, train.weights)
+        medians = self.best_constant(train._replace(targets=centred.T))
         deltas = self._deltas(centred[:, self._rows] - medians[:, None])
         return np.column_stack([deltas, deltas])
 

@@ -73,7 +73,7 @@ class LambdaRank(Loss, kind="ranker", name="lambdarank"):
         outside = (targets < 0) | (targets > MAX_RELEVANCE)
         refuse(outside, targets, argument, f"relevance must be from 0 to {MAX_RELEVANCE}")
 
-    def best_constant(self, targets: Array, weights: Floats | None) -> Floats:
+    def best_constant(self, train: Sample) -> Floats:
         return np.zeros(1)
 
     def parameters(self, samples: list[Sample]) -> Floats:

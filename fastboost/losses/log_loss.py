@@ -1,7 +1,12 @@
 """Log loss: a sigmoid for two classes or for each of several labels, else a softmax."""
 
+from functools import partial
+from typing import Any
+
 import numpy as np
 
+from fastboost.data.sample import Sample
+from fastboost.data.sums import weights_by_class
 from fastboost.kernels.derivatives import Targets, elementwise, over_blocks
 from fastboost.kernels.elementary import exp, log
 from fastboost.losses.base import Loss, Task, by_column
@@ -51,9 +56,15 @@ def _softmax_loss(rows: Targets, start: int, stop: int, scratch: Floats) -> None
             derivatives[2 * row + 1] = p * (1 - p)
 
 
-def log_shares(labels: Array, weights: Floats | None, n_classes: int) -> Floats:
-    totals = np.bincount(labels, weights, n_classes)
-    return np.log(np.maximum(totals / totals.sum(), _LEAST_SHARE))
+def log_shares(train: Sample, n_classes: int) -> Floats:
+    """[column of the targets, class]."""
+    totals = train.total(partial(_weigh_classes, n_classes))
+    return np.log(np.maximum(totals / totals.sum(axis=1, keepdims=True), _LEAST_SHARE))
+
+
+def _weigh_classes(n_classes: int, piece: Sample) -> Array:
+    columns = by_column(piece.targets)
+    return np.array([weights_by_class(labels, piece.weights, n_classes) for labels in columns])
 
 
 class LogLoss(Loss, kind="classifier", name="log_loss"):
@@ -68,8 +79,11 @@ class LogLoss(Loss, kind="classifier", name="log_loss"):
         if task.n_classes != 2:
             self.link, self.differentiate, self.n_outputs = "softmax", _softmax_loss, task.n_classes
 
-    def best_constant(self, targets: Array, weights: Floats | None) -> Floats:
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.task,)  # a pickled kernel would be compiled anew
+
+    def best_constant(self, train: Sample) -> Floats:
         if self.link != "softmax":
-            return np.concatenate([np.diff(log_shares(y, weights, 2)) for y in by_column(targets)])
-        shares = log_shares(targets, weights, self.n_outputs)
+            return np.diff(log_shares(train, 2)).ravel()
+        (shares,) = log_shares(train, self.n_outputs)
         return shares - shares.mean()

@@ -5,7 +5,7 @@ import numpy as np
 from fastboost.data.sample import Sample
 from fastboost.kernels.derivatives import elementwise
 from fastboost.losses.base import Loss, Task, by_column, quantile_of
-from fastboost.records import Array, Floats
+from fastboost.records import Floats
 
 
 @elementwise
@@ -26,10 +26,10 @@ class Absolute(Loss, kind="regressor", name="absolute_error"):
     def parameters(self, samples: list[Sample]) -> Floats:
         return np.ones((self.n_outputs, 2))
 
-    def best_constant(self, targets: Array, weights: Floats | None) -> Floats:
-        columns = np.broadcast_to(by_column(targets), (self.n_outputs, len(targets)))
+    def best_constant(self, train: Sample) -> Floats:
+        columns = np.broadcast_to(by_column(train.targets), (self.n_outputs, train.n_rows))
         pairs = zip(columns, self.leaf_quantiles, strict=True)
-        return np.array([quantile_of(column, weights, quantile) for column, quantile in pairs])
+        return np.array([quantile_of(column, train.weights, q) for column, q in pairs])
 
 
 class Quantile(Absolute, kind="regressor", name="quantile"):

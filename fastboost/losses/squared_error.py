@@ -1,8 +1,9 @@
 """Half the squared error."""
 
+from fastboost.data.sample import Sample
 from fastboost.kernels.derivatives import elementwise
 from fastboost.losses.base import Loss, mean
-from fastboost.records import Array, Floats
+from fastboost.records import Floats
 
 
 @elementwise
@@ -14,5 +15,5 @@ def _squared_error(target: float, score: float, a: float, b: float) -> tuple[flo
 class Squared(Loss, kind="regressor", name="squared_error"):
     differentiate = staticmethod(_squared_error)
 
-    def best_constant(self, targets: Array, weights: Floats | None) -> Floats:
-        return mean(targets, weights)
+    def best_constant(self, train: Sample) -> Floats:
+        return mean(train)

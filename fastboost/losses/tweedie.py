@@ -38,14 +38,14 @@ class Poisson(Loss, kind="regressor", name="poisson"):
     def check_targets(self, targets: Array, argument: str) -> None:
         refuse(targets < 0, targets, argument, "this loss needs targets of at least 0")
 
-    def best_constant(self, targets: Array, weights: Floats | None) -> Floats:
-        means = mean(targets, weights)
+    def best_constant(self, train: Sample) -> Floats:
+        means = mean(train)
         if not means.all():
             raise ValueError("y is 0 in every training row, but this loss predicts above 0.")
         return np.log(means)
 
     def hessian_unit(self, train: Sample) -> float:
-        return float(mean(train.targets, train.weights).min()) ** (2 - self._power)
+        return float(mean(train).min()) ** (2 - self._power)
 
 
 class Gamma(Poisson, kind="regressor", name="gamma"):

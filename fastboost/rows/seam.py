@@ -30,9 +30,6 @@ class Scored(Protocol):
     def scores(self, sample: int) -> Floats:
         """[row, output]."""
 
-    def sums(self) -> tuple[Floats, Floats]:
-        """Of the training rows' weighted gradients and hessians, for each output."""
-
     def sample(self, seed: int, round_: int, rate: Any) -> None:
         """Choose the training rows that this round's histograms count."""
 

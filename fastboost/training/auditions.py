@@ -10,7 +10,7 @@ from fastboost.data.sample import Sample
 from fastboost.data.schema import Schema
 from fastboost.records import COUNT, MEAN, PRODUCT, RATIO, RECIPE, SUM, Array, Bools, Floats, Ints
 from fastboost.training.gradient import Booster, Curves, boost
-from fastboost.training.statistics import Statistics
+from fastboost.training.statistics import Statistics, residual_sizes
 
 Trial = Callable[[Statistics, Ints], Booster]  # a brief, validated fit to these features
 
@@ -43,23 +43,22 @@ class Outcome(NamedTuple):
     derived_gains: Floats
 
 
-def without_trials(schema: Schema, residuals: Floats, is_free: Bools) -> Verdict:
+def without_trials(schema: Schema, sample: Sample, is_free: Bools) -> Verdict:
     """The means and the count of each column with many levels, unless it is one of ids.
 
     With very many, they replace it: a tree that chose sets of levels would mostly learn noise.
     """
-    recipes, replaced = [], []
+    recipes, replaced, sizes = [], [], residual_sizes(sample)
     for feature, column in schema.columns.items():
         n_levels = len(column.levels or ())
         if is_free[feature] and n_levels >= _MANY_LEVELS and column.new_share < 0.5:
-            recipes += [*_means(feature, feature, residuals), _recipe(COUNT, feature, feature)]
-            replaced += [feature] * (n_levels > _MOST_LEVELS and len(residuals) <= _MOST_OUTPUTS)
+            recipes += [*_means(feature, feature, sizes), _recipe(COUNT, feature, feature)]
+            replaced += [feature] * (n_levels > _MOST_LEVELS and len(sizes) <= _MOST_OUTPUTS)
     return Verdict(np.array(recipes, RECIPE), np.setdiff1d(np.arange(schema.n_features), replaced))
 
 
 def audition(
     sample: Sample,
-    residuals: Floats,
     best: Verdict,
     is_free: Bools,
     trial: Trial,
@@ -69,7 +68,7 @@ def audition(
     n_own, singles, outcomes = sample.table.n_features, best.columns, list[Outcome]()
 
     def tried(verdict: Verdict) -> Outcome:
-        statistics = Statistics(verdict.columns, sample, residuals, n_threads)
+        statistics = Statistics(verdict.columns, sample, n_threads)
         outcomes.append(_run(trial(statistics, verdict.all_features(n_own)), n_own))
         return outcomes[-1]
 
@@ -90,7 +89,8 @@ def audition(
     is_number = is_free & ~sample.table.is_categorical
     numbers = _arithmetic(sample, strongest[is_number[strongest]][:_PAIRED_NUMBERS])
     wide = strongest[np.isin(strongest, singles["features"])][:_PAIRED_CATEGORIES]
-    pairs = [r for a, b in combinations(sorted(wide), 2) for r in _means(a, b, residuals)]
+    sizes = residual_sizes(sample)
+    pairs = [r for a, b in combinations(sorted(wide), 2) for r in _means(a, b, sizes)]
     offered = np.array(numbers + pairs[:_MOST_PAIRED_MEANS], RECIPE)
     if len(offered):
         outcome = tried(best._replace(columns=np.append(best.columns, offered)))
@@ -121,8 +121,8 @@ def _recipe(
     return kind, (a, b), centres, scales, 0, 0, 0, output
 
 
-def _means(a: int, b: int, residuals: Floats) -> list[tuple[Any, ...]]:
-    largest = np.argsort(-np.abs(residuals).sum(axis=1), kind="stable")[:_MOST_OUTPUTS]
+def _means(a: int, b: int, sizes: Floats) -> list[tuple[Any, ...]]:
+    largest = np.argsort(-sizes, kind="stable")[:_MOST_OUTPUTS]
     return [_recipe(MEAN, a, b, output=output) for output in sorted(largest)]
 
 

@@ -13,7 +13,7 @@ from fastboost.records import Floats
 from fastboost.rows.scored import ScoredRows
 from fastboost.rows.seam import Scored
 from fastboost.training.roots import find_root
-from fastboost.training.start import start_scores
+from fastboost.training.start import best_base
 from fastboost.training.stopping import Stopping
 
 Figures = dict[str, float]
@@ -108,7 +108,9 @@ class Booster:
 
     def _start(self) -> None:
         if self._earlier is None:
-            self._base = start_scores(self.rows, self._samples[0], self._loss, self.settings.base)
+            base = self.settings.base
+            self._base = best_base(self._samples[0], self._loss) if base is None else base
+            self.rows.set_scores(self._base)
         else:
             self._base = self._earlier.base
             self.rows.resume(self._earlier, self.settings.n_threads)

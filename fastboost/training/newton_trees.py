@@ -25,6 +25,7 @@ from fastboost.rows.projected import ProjectedRows
 from fastboost.rows.seam import Grower, Scored, VectorRows
 from fastboost.rows.threads import ThreadRows
 from fastboost.training.crews import Crews
+from fastboost.training.statistics import Statistics
 
 
 class TreeSettings(NamedTuple):
@@ -61,6 +62,9 @@ class Holder:
     def hold_classes(self, samples: list[Sample], loss: Loss, shapes: Any) -> VectorRows:
         """`shapes` is what `hold` made of the same samples, for a lone output."""
         return ProjectedRows(samples, loss, shapes)
+
+    def derive(self, columns: Array, train: Sample, n_threads: int) -> Statistics:
+        return Statistics(columns, train, n_threads)
 
 
 class NewtonTrees:

@@ -1,51 +1,74 @@
-"""The constant scores that gradient boosting starts from."""
+"""The constant scores that gradient boosting starts from, and how things stand there."""
 
-from typing import NamedTuple
+import copy
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastboost.data.sample import Sample
+from fastboost.data.sums import exact_sums
 from fastboost.jit import Team
 from fastboost.losses import Loss
+from fastboost.losses.base import mean
 from fastboost.losses.custom import Custom
-from fastboost.records import Floats
+from fastboost.records import Array, Floats
 from fastboost.rows.scored import ScoredRows
-from fastboost.rows.seam import Scored
 from fastboost.training.roots import find_root
 
 
-def start_scores(rows: Scored, train: Sample, loss: Loss, base: Floats | None) -> Floats:
-    """Set the rows' scores to their offsets plus `base`, or the best constant. Return that."""
+class Start(NamedTuple):
+    base: Floats
+    hessian: float  # the mean
+    reports_loss: bool  # a user's loss may give only derivatives
+
+
+def best_base(train: Sample, loss: Loss) -> Floats:
+    """The constant that, added to the rows' offsets, minimises the loss."""
 
     def sums_at(base: Floats) -> tuple[Floats, Floats]:
-        rows.set_scores(base)
-        return rows.sums()
+        gradients, hessians = train.total(partial(_sum_derivatives, loss, base))
+        return gradients, hessians
 
-    (_, targets, weights, offsets, *_), is_custom = train, isinstance(loss, Custom)
-    is_shifted = offsets is not None and loss.link in ("identity", "sorted") and not is_custom
-    if base is None and is_shifted:
-        base = loss.best_constant(targets.reshape(len(targets), -1) - offsets, weights)
-    elif base is None:
-        base = loss.best_constant(targets, weights)
-        if offsets is not None:
-            base = base - np.average(offsets, axis=0, weights=weights)
-        if is_custom or offsets is not None:
-            base = find_root(sums_at, base, coupled=loss.link == "softmax")
-    rows.set_scores(base)
+    has_offsets, is_custom = train.offsets is not None, isinstance(loss, Custom)
+    if has_offsets and loss.link in ("identity", "sorted") and not is_custom:
+        return loss.best_constant(train.changed(_less_offsets))
+    base = loss.best_constant(train)
+    if has_offsets:
+        base = base - mean(train, "offsets")
+    if is_custom or has_offsets:
+        return find_root(sums_at, base, coupled=loss.link == "softmax")
     return base
 
 
-class Start(NamedTuple):
-    """How things stand at the best constant."""
-
-    base: Floats
-    residuals: Floats  # [output, row]: the weighted negative gradients
-    hessian: float  # the mean
-    loss: float
+def study_start(train: Sample, loss: Loss) -> Start:
+    base = best_base(train, loss)
+    hessians, reports = zip(*train.each(partial(_study, loss, base)), strict=True)
+    return Start(base, float(sum(hessians) / (train.n_rows * loss.n_outputs)), all(reports))
 
 
-def study_start(sample: Sample, loss: Loss) -> Start:
-    rows = ScoredRows([sample], loss, Team(1))
-    base = start_scores(rows, sample, loss, None)
-    value, (gradients, hessians) = rows.differentiate().train, rows.derivatives()
-    return Start(base, -gradients, float(hessians.mean()), value)
+def with_residuals(train: Sample, loss: Loss) -> Sample:
+    return train.changed(partial(_with_residuals, loss, best_base(train, loss)))
+
+
+def _scored(loss: Loss, base: Floats, piece: Sample) -> ScoredRows:
+    rows = ScoredRows([piece], copy.copy(loss), Team(1))  # a loss may remember its rows
+    rows.set_scores(base)
+    return rows
+
+
+def _sum_derivatives(loss: Loss, base: Floats, piece: Sample) -> Array:
+    return np.array([exact_sums(part) for part in _scored(loss, base, piece).derivatives()])
+
+
+def _study(loss: Loss, base: Floats, piece: Sample) -> tuple[Any, bool]:
+    rows = _scored(loss, base, piece)
+    return exact_sums(rows.derivatives()[1]).sum(), not np.isnan(rows.differentiate().train)
+
+
+def _with_residuals(loss: Loss, base: Floats, piece: Sample) -> Sample:
+    return piece._replace(residuals=(-_scored(loss, base, piece).derivatives()[0]).T)
+
+
+def _less_offsets(piece: Sample) -> Sample:
+    return piece._replace(targets=piece.targets.reshape(piece.n_rows, -1) - piece.offsets)

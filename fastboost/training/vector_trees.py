@@ -23,6 +23,10 @@ class Projection(Loss):
         return np.zeros((1, sum(len(sample.targets) for sample in samples)))
 
 
+def without_weights(piece: Sample) -> Sample:
+    return piece._replace(weights=None)
+
+
 class VectorTrees:
     """Implements `Regressors`, with one tree a round."""
 
@@ -36,7 +40,7 @@ class VectorTrees:
         n_threads: int,
         holder: Holder,
     ) -> None:
-        unweighted = [sample._replace(weights=None) for sample in samples]
+        unweighted = [sample.changed(without_weights) for sample in samples]
         limits, projection = settings.limits, Projection(Task(1, 0, {}))
         self._shapes = NewtonTrees(unweighted, projection, settings, n_threads, holder)
         self.rows = holder.hold_classes(samples, loss, self._shapes.rows)

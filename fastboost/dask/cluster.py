@@ -1,0 +1,70 @@
+"""One fit's use of a Dask client."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any, Self
+from uuid import uuid4
+from weakref import WeakSet
+
+import dask
+from dask.delayed import Delayed
+from distributed import Client, Future, get_client
+
+
+class Cluster:
+    """What is started through it leaves the workers' memory at the end of its `with` block."""
+
+    def __init__(self, client: Client | None) -> None:
+        try:
+            self.client = client or get_client()
+        except ValueError:
+            raise ValueError(
+                "There is no Dask client. Start a distributed.Client first, or pass one as client."
+            ) from None
+        if self.client.asynchronous:
+            raise ValueError("fit blocks, so it needs a Client with asynchronous=False.")
+        self._futures: WeakSet[Future] = WeakSet()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        for future in list(self._futures):  # a traceback would keep them alive
+            future.release()
+
+    def start(self, tasks: Iterable[Delayed]) -> list[Future]:
+        futures = self.client.compute(list(tasks))
+        self._futures.update(futures)
+        return futures
+
+    def run(self, tasks: Iterable[Delayed]) -> list[Any]:
+        return self.client.gather(self.start(tasks))
+
+    def start_actor(self, make: Callable[..., Any], inputs: list[Future], worker: str) -> Future:
+        """On another worker if that one is gone."""
+        placed = {"workers": [worker], "allow_other_workers": True}
+        future = self.client.submit(make, *inputs, actor=True, pure=False, **placed)
+        self._futures.add(future)
+        return future
+
+    def locate(self, futures: list[Future]) -> list[str | None]:
+        """Wait for them, and return a worker that has each; None if it has just been lost."""
+        for future in futures:
+            if (error := future.exception()) is not None:
+                raise error
+        holders = self.client.who_has(futures)
+        return [next(iter(holders.get(future.key, ())), None) for future in futures]
+
+    def threads(self) -> dict[str, int]:
+        """By worker. It waits for there to be one."""
+        while not (threads := self.client.nthreads()):
+            self.client.wait_for_workers(1)
+        return threads
+
+
+def task(work: Callable[..., Any], *inputs: Any) -> Delayed:
+    """Dask looks into `inputs` for futures and collections, so bind anything else to `work`."""
+    name = getattr(work.func if isinstance(work, partial) else work, "__name__", "task")
+    return dask.delayed(work)(
+        *inputs, dask_key_name=f"fastboost-{name.strip('_')}-{uuid4().hex}"
+    )

@@ -1,0 +1,152 @@
+"""The gradient boosting estimators, with their rows on a Dask cluster."""
+
+import copy
+import os
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import dask
+from distributed import Client
+from sklearn.base import clone
+
+from fastboost.dask import reading
+from fastboost.dask.cluster import Cluster
+from fastboost.dask.holder import ClusterHolder
+from fastboost.dask.predicting import lazily
+from fastboost.dask.reading import GivenOnCluster
+from fastboost.data.sample import Sample
+from fastboost.estimators import classifier, regressor
+from fastboost.estimators import parameters as p
+from fastboost.estimators.gradient import GradientBoosting
+from fastboost.estimators.reading import Given, Training
+from fastboost.estimators.watching import Hooks
+from fastboost.losses import Loss
+from fastboost.model.fitted import Fitted
+from fastboost.records import Array, Floats
+from fastboost.training.newton_trees import Holder
+
+_DOC = """`fastboost.{}`, fitted to Dask frames or arrays.
+
+    It takes the same parameters, and reaches the same model. Given a Dask collection, it predicts
+    a lazy Dask array.
+
+    Parameters
+    ----------
+    client : distributed.Client, default=None
+        The cluster to fit on; by default, the current client's. It is not pickled or saved.
+    """
+
+_CLIENT = p.Rule("a distributed.Client", lambda value: isinstance(value, Client)) | p.NONE
+
+
+class OnCluster(GradientBoosting):
+    _local: ClassVar[Any]  # the class that does the same in one process
+    client: Client | None
+
+    def to_local(self) -> Any:
+        """The same estimator, fitted or not, as one that needs no Dask."""
+        local = object.__new__(self._local)
+        local.__dict__ = {name: value for name, value in vars(self).items() if name != "client"}
+        return local
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write an ordinary model file, which `fastboost.load` reads without Dask."""
+        self.to_local().save(path)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, **options: Any) -> float:
+        """As the local estimator's. The predictions and y are gathered into this process."""
+        if not dask.is_dask_collection(X):
+            return self.to_local().score(X, y, sample_weight, **options)
+        scores = self._lazy_scores(X, **options)
+        lazy = scores, y, sample_weight
+        scores, y, sample_weight = dask.compute(*lazy, traverse=False, scheduler=self.client)
+        local, rows = self.to_local(), object()
+        local._known = rows, scores
+        return local.score(rows, y, sample_weight)
+
+    def __sklearn_clone__(self) -> Self:
+        twin = copy.copy(self).set_params(client=None)  # a client cannot be copied
+        return super(OnCluster, twin).__sklearn_clone__().set_params(client=self.client)
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        return state | {"attributes": state["attributes"] | {"client": None}}
+
+    def _write(self, fitted: Fitted, path: str | os.PathLike[str], **notes: Any) -> None:
+        self.to_local()._write(fitted, path, **notes)
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        _CLIENT.check("client", self.client)
+        refusals = {
+            "A loss function": callable(self.loss) and "it may look at all rows at once",
+            f"loss={self.loss!r}": self.loss in ("absolute_error", "quantile", "huber")
+            and "its leaves are quantiles of all their rows",
+            "line_search": self.line_search and "it needs every row's scores in one place",
+            "estimator": self.estimator is not None and "it needs the table in one place",
+            "subsample='auto'": self.subsample == "auto" and "workers do not thin rows",
+            "device='cuda'": vars(self).get("device") == "cuda" and "workers use their CPUs",
+        }
+        for what, reason in refusals.items():
+            if reason:
+                raise ValueError(
+                    f"{what} cannot be distributed exactly: {reason}. Fit "
+                    f"fastboost.{self._local.__name__} in one process."
+                )
+
+    def _fit(self, given: Given, given_val: Given, hooks: Hooks) -> Fitted:
+        with Cluster(self.client) as cluster:
+            placed = (GivenOnCluster.of(arguments, cluster) for arguments in (given, given_val))
+            return super()._fit(*placed, hooks)  # type: ignore[call-arg]
+
+    def _holder(self) -> Holder:
+        return ClusterHolder()
+
+    def _make_loss(self, classes: Array | None, targets: Array) -> Loss:
+        return self._portable()._make_loss(classes, targets)
+
+    def _read_training(
+        self, given: Any, earlier: Fitted | None
+    ) -> tuple[Training, Loss, Floats | None]:
+        return reading.read_training(self._portable(), given, earlier)
+
+    def _read_validation(
+        self, given: Any, training: Training, loss: Loss, factors: Floats | None
+    ) -> Sample:
+        return reading.read_validation(self._portable(), given, training, loss, factors)
+
+    def _portable(self) -> Any:
+        """The parameters that workers need, without the user's code or an earlier model."""
+        parameters = self.to_local().get_params(deep=False)
+        return self._local(**parameters | {"scoring": "loss", "random_state": None})
+
+    _lazy_scores = lazily(GradientBoosting._scores)
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class GradientBoostingClassifier(OnCluster, classifier.GradientBoostingClassifier):
+    __doc__ = _DOC.format("GradientBoostingClassifier")
+    _local = classifier.GradientBoostingClassifier
+
+    client: Client | None = None
+
+    predict = lazily(_local.predict)
+    predict_proba = lazily(_local.predict_proba)
+    predict_log_proba = lazily(_local.predict_log_proba)
+    predict_set = lazily(_local.predict_set)
+    decision_function = lazily(_local.decision_function)
+    apply = lazily(_local.apply)
+    shap_values = lazily(_local.shap_values)
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class GradientBoostingRegressor(OnCluster, regressor.GradientBoostingRegressor):
+    __doc__ = _DOC.format("GradientBoostingRegressor")
+    _local = regressor.GradientBoostingRegressor
+
+    client: Client | None = None
+
+    predict = lazily(_local.predict)
+    predict_interval = lazily(_local.predict_interval)
+    apply = lazily(_local.apply)
+    shap_values = lazily(_local.shap_values)

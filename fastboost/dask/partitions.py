@@ -1,0 +1,89 @@
+"""Dask collections as lists of partitions, with the same rows in each."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+import pandas as pd
+from dask.delayed import Delayed
+
+from fastboost.dask.cluster import Cluster, task
+from fastboost.data.table import rows_of
+from fastboost.records import Ints
+
+
+def partitions(values: Any) -> list[Delayed]:
+    """Something that is no Dask collection is one partition."""
+    if isinstance(values, da.Array):
+        return list(with_whole_rows(values).to_delayed().ravel())
+    if dask.is_dask_collection(values):
+        return values.to_delayed()
+    return [dask.delayed(values, traverse=False)]
+
+
+def with_whole_rows(array: da.Array) -> da.Array:
+    return array.rechunk(dict.fromkeys(range(1, array.ndim), -1))
+
+
+def aligned(cluster: Cluster, values: Any, bounds: Ints, argument: str) -> list[Any]:
+    """Cut at these rows. Even two columns of one frame may come in different partitions."""
+    if values is None or np.isscalar(values):
+        return [values] * (len(bounds) - 1)
+    parts = cluster.start(partitions(values))
+    own_bounds = _measure(cluster, parts)
+    if own_bounds[-1] != bounds[-1]:
+        raise ValueError(f"{argument} has {own_bounds[-1]} rows, but its table has {bounds[-1]}.")
+
+    def joined(start: int, stop: int) -> Delayed:
+        found = dict(overlaps(own_bounds, start, stop))
+        return task(partial(_join, list(found.values())), *(parts[k] for k in found))
+
+    return [joined(start, stop) for start, stop in pairwise(bounds)]
+
+
+def gather_rows(cluster: Cluster, values: Any, rows: Ints | None) -> Any:
+    """These rows, which ascend, or all, in this process."""
+    if not dask.is_dask_collection(values):
+        return values if rows is None else rows_of(values, rows)
+    if rows is None:
+        return _concatenate(cluster.run(partitions(values)))
+    parts = partitions(values)
+    bounds = _measure(cluster, parts)
+    wanted = zip(parts, split_rows(rows, bounds[:-1]), strict=True)
+    return _concatenate(cluster.run(task(partial(rows_of, rows=own), p) for p, own in wanted))
+
+
+def bounds_of(sizes: Sequence[int]) -> Ints:
+    return np.cumsum([0, *sizes])
+
+
+def split_rows(rows: Ints, first_rows: Any) -> list[Ints]:
+    """Ascending rows by partition, counted from its first."""
+    parts = np.split(rows, np.searchsorted(rows, first_rows[1:]))
+    return [own - first for own, first in zip(parts, first_rows, strict=True)]
+
+
+def overlaps(bounds: Ints, start: int, stop: int) -> Iterator[tuple[int, slice]]:
+    """The partitions that have rows of this range, and which of their own those are."""
+    for k in range(np.searchsorted(bounds, start, "right") - 1, np.searchsorted(bounds, stop)):
+        if bounds[k] < bounds[k + 1]:
+            yield k, slice(max(start - bounds[k], 0), min(stop, bounds[k + 1]) - bounds[k])
+
+
+def _measure(cluster: Cluster, parts: list[Any]) -> Ints:
+    return bounds_of(cluster.run(task(len, part) for part in parts))
+
+
+def _join(spans: list[slice], *parts: Any) -> Any:
+    pairs = zip(parts, spans, strict=True)
+    return _concatenate([getattr(part, "iloc", part)[span] for part, span in pairs])
+
+
+def _concatenate(parts: list[Any]) -> Any:
+    if len(parts) == 1:
+        return parts[0]
+    return pd.concat(parts) if hasattr(parts[0], "iloc") else np.concatenate(parts)

@@ -8,6 +8,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 
+from fastboost.data.card_arrays import card_floats, is_on_card, on_host
 from fastboost.data.values import UnreadableError, Values, read_array, read_series
 from fastboost.records import MAX_FEATURES, MAX_ROWS, Array
 
@@ -22,6 +23,9 @@ class Input:
         self.sparse: Any = None
         if sparse.issparse(X):
             self.sparse, shape = X, X.shape
+        elif is_on_card(X):
+            self.array = card_floats(X, argument)
+            shape = self.array.shape
         elif type(X) is not np.ndarray and (frame := self._open_frame(X)) is not None:
             self._frame, self.labels, shape = frame, frame.columns, frame.shape
             is_pandas = frame.implementation.is_pandas()
@@ -51,7 +55,7 @@ class Input:
     def column(self, position: int, exact: bool) -> Values:
         try:
             if self.array is not None:
-                return read_array(self.array[:, position])
+                return read_array(on_host(self.array[:, position]))
             assert self.labels is not None
             if self._in_numpy[position]:  # half the time that narwhals takes, on wide frames
                 return Values("numbers", self._frame.to_native()[self.labels[position]].values)
@@ -65,7 +69,7 @@ class Input:
         """These columns, which only a frame can reorder, in the user's kind of table."""
         if self.labels is not None:
             return self._frame[:, list(positions)].to_native()
-        return self.sparse.tocsr() if self.array is None else self.array
+        return self.sparse.tocsr() if self.array is None else on_host(self.array)
 
     def canonical_sparse(self) -> Any:
         """A CSR array of float64 with no duplicate and no stored zero. The input is not changed."""

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import _safe_indexing
 
+from fastboost.data.card_arrays import is_on_card, on_host
 from fastboost.jit import spans
 from fastboost.kernels.reading import read_cells, read_columns
 from fastboost.records import NUMBER_TYPES, Array, Bools, Columns, Floats, Ints, Source
@@ -28,7 +29,9 @@ class DenseTable:
     given: Any = None  # the same rows as the user gave them, for other libraries' estimators
 
     @classmethod
-    def of_matrix(cls, matrix: Array) -> Self:
+    def of_matrix(cls, matrix: Array) -> Any:
+        if is_on_card(matrix):
+            return CardTable(matrix)
         matrix, (n_rows, n_features) = _readable(matrix), matrix.shape
         addresses = _address(matrix) + matrix.strides[1] * np.arange(n_features)
         strides = np.full(n_features, matrix.strides[0])
@@ -149,7 +152,61 @@ class SparseTable:
         return values
 
 
-Table = DenseTable | SparseTable
+@dataclass(frozen=True, eq=False)
+class CardTable:
+    """A matrix on a GPU. What only the processor can do is done on a copy, made when needed."""
+
+    matrix: Any  # of floats
+    rows: Ints | None = None  # which of its rows the table has; None for all
+    given: Any = None
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.matrix if self.rows is None else self.rows)
+
+    @property
+    def n_features(self) -> int:
+        return self.matrix.shape[1]
+
+    @cached_property
+    def is_categorical(self) -> Bools:
+        return np.zeros(self.n_features, np.bool_)
+
+    @property
+    def n_entries(self) -> Ints:
+        return np.full(self.n_features, self.n_rows)
+
+    @property
+    def source(self) -> Source:
+        return self._copy.source
+
+    def values(self, start: int, stop: int) -> Any:
+        """[row, feature], on the card."""
+        return self.matrix[slice(start, stop) if self.rows is None else self.rows[start:stop]]
+
+    def take(self, rows: Ints) -> Self:
+        absolute = rows if self.rows is None else self.rows[rows]
+        return replace(self, rows=absolute, given=rows_of(self.given, rows))
+
+    def select(self, features: Ints) -> Self:
+        return replace(self, matrix=self.matrix[:, features])
+
+    def with_columns(self, columns: Array) -> DenseTable:
+        return self._copy.with_columns(columns)
+
+    def columns(self, first: int, end: int) -> Columns:
+        return self._copy.columns(first, end)
+
+    def values_at(self, rows: Ints, features: Ints) -> Floats:
+        return self._copy.values_at(rows, features)
+
+    @cached_property
+    def _copy(self) -> DenseTable:
+        copy = DenseTable.of_matrix(on_host(self.values(0, self.n_rows)))
+        return replace(copy, given=self.given)
+
+
+Table = DenseTable | SparseTable | CardTable
 
 
 def varies(table: Table) -> bool:
@@ -165,9 +222,9 @@ def rows_of(given: Any, rows: Ints) -> Any:
     return _safe_indexing(given.tocsr() if hasattr(given, "tocsr") else given, rows)
 
 
-def dense_pieces(table: Table) -> Iterator[DenseTable]:
+def dense_pieces(table: Table) -> Iterator[DenseTable | CardTable]:
     """The table's rows in order; of a sparse one, a few at a time."""
-    if isinstance(table, DenseTable):
+    if not isinstance(table, SparseTable):
         yield table
         return
     for start, stop in spans(table.n_rows, max(1, _PIECE_CELLS // table.n_features)):

@@ -8,6 +8,7 @@ from scipy import sparse
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
+from fastboost.data.card_arrays import on_host
 from fastboost.data.values import UnreadableError, Values, read_array
 from fastboost.records import MAX_CLASSES, MAX_TARGET, Array, Bools, Floats, Ints
 
@@ -42,7 +43,9 @@ def read_matrix(y: Any, n_rows: int, argument: str) -> Floats:
         y = y.toarray()
     if not has_columns(y):
         return read_numbers(y, n_rows, argument)
-    return np.column_stack([read_numbers(column, n_rows, argument) for column in np.asarray(y).T])
+    return np.column_stack(
+        [read_numbers(column, n_rows, argument) for column in np.asarray(on_host(y)).T]
+    )
 
 
 def read_label_sets(y: Any, n_rows: int, argument: str) -> Array:
@@ -156,7 +159,7 @@ def _vector(y: Any, n_rows: int, argument: str) -> Array:
         raise ValueError(f"{argument} has NaN or a missing value in row {row}.")
     if np.ma.is_masked(y):
         raise ValueError(f"{argument} has a masked value in row {y.mask.argmax()}.")
-    vector = np.asarray(y)
+    vector = np.asarray(on_host(y))
     if (
         vector.dtype.kind == "U"
         and isinstance(y, list | tuple)

@@ -7,15 +7,16 @@ from fastboost.data.targets import read_classes
 from fastboost.estimators import parameters as p
 from fastboost.estimators.base import BoostedClassifier
 from fastboost.estimators.conformal import Sets
+from fastboost.estimators.devices import DEVICE
 from fastboost.estimators.explaining import Explainable
-from fastboost.estimators.gradient import GradientBoosting
+from fastboost.estimators.gradient_devices import GradientOnDevice
 from fastboost.estimators.gradient_parameters import PARAMETERS
 from fastboost.estimators.reading import class_factors
 from fastboost.records import Array, Floats
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class GradientBoostingClassifier(BoostedClassifier, Sets, GradientBoosting, Explainable):
+class GradientBoostingClassifier(BoostedClassifier, Sets, GradientOnDevice, Explainable):
     __doc__ = f"""Gradient-boosted trees for two or more classes, or for a table of 0/1 labels.
 
     Parameters
@@ -23,13 +24,13 @@ class GradientBoostingClassifier(BoostedClassifier, Sets, GradientBoosting, Expl
     loss : "log_loss", "exponential" or callable, default="log_loss"
         A callable takes (y, raw scores) and returns (gradient, hessian), and may add the loss.
     class_weight : "balanced" or dict, default=None
-        Multiplies the weights of each class's rows.{PARAMETERS}"""
+        Multiplies the weights of each class's rows.{DEVICE}{PARAMETERS}"""
 
     loss: Any = "log_loss"
     class_weight: Any = None
 
     _kind, _default_loss = "classifier", "log_loss"
-    _rules: ClassVar[dict[str, p.Rule]] = GradientBoosting._rules | {"class_weight": p.CLASS_WEIGHT}
+    _rules: ClassVar[dict[str, p.Rule]] = GradientOnDevice._rules | {"class_weight": p.CLASS_WEIGHT}
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

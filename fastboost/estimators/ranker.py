@@ -11,8 +11,9 @@ from fastboost.data.queries import by_query
 from fastboost.data.sample import Sample
 from fastboost.data.targets import read_groups, read_numbers, read_weights
 from fastboost.estimators import parameters as p
+from fastboost.estimators.devices import DEVICE
 from fastboost.estimators.explaining import Explainable
-from fastboost.estimators.gradient import GradientBoosting
+from fastboost.estimators.gradient_devices import GradientOnDevice
 from fastboost.estimators.gradient_parameters import PARAMETERS
 from fastboost.estimators.reading import scale_weights
 from fastboost.losses.metrics import ndcg_of
@@ -20,20 +21,20 @@ from fastboost.records import Array, Floats
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class GradientBoostingRanker(GradientBoosting, Explainable):
+class GradientBoostingRanker(GradientOnDevice, Explainable):
     __doc__ = f"""LambdaMART. `y` is relevance from 0 to 31, and `groups` is each row's query id.
 
     Parameters
     ----------
     loss : "lambdarank", default="lambdarank"
     ndcg_at : int, default=10
-        How many places of each query count.{PARAMETERS}"""
+        How many places of each query count.{DEVICE}{PARAMETERS}"""
 
     loss: Any = "lambdarank"
     ndcg_at: int = 10
 
     _kind, _default_loss = "ranker", "lambdarank"
-    _rules: ClassVar[dict[str, p.Rule]] = GradientBoosting._rules | {
+    _rules: ClassVar[dict[str, p.Rule]] = GradientOnDevice._rules | {
         "loss": p.one_of("lambdarank"),
         "ndcg_at": p.integer(1),
     }

@@ -13,15 +13,16 @@ from fastboost.data.targets import check_scale, read_matrix
 from fastboost.estimators import parameters as p
 from fastboost.estimators.base import squeezed
 from fastboost.estimators.conformal import Intervals
+from fastboost.estimators.devices import DEVICE
 from fastboost.estimators.explaining import Explainable
-from fastboost.estimators.gradient import GradientBoosting
+from fastboost.estimators.gradient_devices import GradientOnDevice
 from fastboost.estimators.gradient_parameters import PARAMETERS
 from fastboost.losses import LOSSES
 from fastboost.records import Array, Floats
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class GradientBoostingRegressor(RegressorMixin, Intervals, GradientBoosting, Explainable):
+class GradientBoostingRegressor(RegressorMixin, Intervals, GradientOnDevice, Explainable):
     __doc__ = f"""Gradient-boosted trees for one or several numeric targets.
 
     Parameters
@@ -34,7 +35,7 @@ class GradientBoostingRegressor(RegressorMixin, Intervals, GradientBoosting, Exp
     alpha : float, default=0.9
         For the Huber loss: the share of the residuals that count as squared.
     power : float, default=1.5
-        For the Tweedie loss: between 1 (Poisson) and 2 (gamma).{PARAMETERS}"""
+        For the Tweedie loss: between 1 (Poisson) and 2 (gamma).{DEVICE}{PARAMETERS}"""
 
     loss: Any = "squared_error"
     quantile: Any = None
@@ -42,7 +43,7 @@ class GradientBoostingRegressor(RegressorMixin, Intervals, GradientBoosting, Exp
     power: float = 1.5
 
     _kind, _default_loss = "regressor", "squared_error"
-    _rules: ClassVar[dict[str, p.Rule]] = GradientBoosting._rules | {
+    _rules: ClassVar[dict[str, p.Rule]] = GradientOnDevice._rules | {
         "quantile": p.PART | p.QUANTILES | p.NONE,
         "alpha": p.PART,
         "power": p.Rule(

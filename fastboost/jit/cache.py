@@ -11,6 +11,7 @@ import logging
 import pickle
 import re
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -90,7 +91,18 @@ class KernelCache(FunctionCache):
             announce_compilation()
         return found
 
+    def remembered(self, variant: object, make: Callable[[], Any]) -> Any:
+        """What `make` gives, for code that Numba's dispatcher does not hold."""
+        key = self._file_name(variant)
+        if (found := self._cache_file.load(key)) is None:
+            found = make()
+            self._cache_file.save(key, found)
+        return found
+
     def _index_key(self, signature: Any, codegen: Any) -> str:
+        return self._file_name((str(signature), codegen.magic_tuple()))
+
+    def _file_name(self, variant: object) -> str:
         function = self._py_func
-        variant = _digest(function.__module__, str(signature), codegen.magic_tuple())
+        variant = _digest(function.__module__, variant)
         return f"{function.__qualname__}.{variant}.{sys.implementation.cache_tag}.nbc"

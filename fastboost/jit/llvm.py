@@ -97,10 +97,13 @@ def splat(builder: Any, value: Any, lanes: int) -> Any:
     return builder.shuffle_vector(first, first, ir.VectorType(I32, lanes)(None))
 
 
-def array_at(context: Any, builder: Any, kind: Any, address: Any, shape: list[Any]) -> Any:
+def array_at(
+    context: Any, builder: Any, kind: Any, address: Any, shape: list[Any], space: int = 0
+) -> Any:
     """A C-ordered Numba array over memory that something else owns."""
     array = context.make_array(kind)(context, builder)
-    data = builder.inttoptr(address, array.data.type)
+    data = builder.inttoptr(address, array.data.type.pointee.as_pointer(space))
+    data = builder.addrspacecast(data, array.data.type) if space else data
     strides = [I64(context.get_abi_sizeof(data.type.pointee))]
     for length in shape[:0:-1]:
         strides.insert(0, builder.mul(strides[0], length))

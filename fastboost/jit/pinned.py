@@ -6,6 +6,7 @@ description. Numba's typed list would do the same at the cost of reference count
 
 import operator
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -23,7 +24,7 @@ class Pinned(Generic[Record]):
     def __init__(self, records: Iterable[Record]) -> None:
         self._records = list(records)  # keeps the arrays alive
         (kind,) = {typeof(record) for record in self._records}
-        words = [word for record in self._records for word in _to_words(record)]
+        words = [word for record in self._records for word in to_words(record)]
         self._words = np.array([len(self._records), *words], np.int64)
         self.address = self._words.__array_interface__["data"][0]
         self._numba_type_ = PinnedType(kind, len(words) // len(self._records))
@@ -35,10 +36,10 @@ class Pinned(Generic[Record]):
         return self._records[index]
 
 
-def _to_words(value: Any) -> Iterator[int]:
+def to_words(value: Any) -> Iterator[int]:
     if isinstance(value, tuple):
         for field in value:
-            yield from _to_words(field)
+            yield from to_words(field)
     elif isinstance(value, np.ndarray):
         assert value.flags.c_contiguous
         yield from (value.__array_interface__["data"][0], *value.shape)
@@ -48,13 +49,14 @@ def _to_words(value: Any) -> Iterator[int]:
         yield int(np.float64(value).view(np.int64) if isinstance(value, float) else value)
 
 
-def _from_words(context: Any, builder: Any, kind: Any, words: Iterator[Any]) -> Any:
+def from_words(context: Any, builder: Any, kind: Any, words: Iterator[Any], space: int = 0) -> Any:
+    """`space` is LLVM's number for the memory that the arrays lie in."""
     if isinstance(kind, types.BaseTuple):
-        fields = [_from_words(context, builder, field, words) for field in kind]
+        fields = [from_words(context, builder, field, words, space) for field in kind]
         return context.make_tuple(builder, kind, fields)
     if isinstance(kind, types.Array):
-        address = next(words)
-        return array_at(context, builder, kind, address, [next(words) for _ in range(kind.ndim)])
+        address, *shape = islice(words, 1 + kind.ndim)
+        return array_at(context, builder, kind, address, shape, space)
     if isinstance(kind, types.NoneType):
         return context.get_dummy_value()
     if isinstance(kind, PinnedType):
@@ -109,4 +111,4 @@ def _getitem(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     words = builder.inttoptr(values[0], I64.as_pointer())
     first = builder.gep(words, [builder.mul(index, I64(pinned.n_words))])
     loads = (builder.load(builder.gep(first, [I64(1 + k)])) for k in range(pinned.n_words))
-    return _from_words(context, builder, pinned.record, loads)
+    return from_words(context, builder, pinned.record, loads)

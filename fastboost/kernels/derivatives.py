@@ -1,7 +1,7 @@
 """Run a loss over all rows: weigh its derivatives, and total them and the loss."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -43,6 +43,7 @@ def over_blocks(function: Callable[..., None], cache: bool = True) -> Callable[.
                 return
             start, stop = blocks.first_row[block], blocks.first_row[block + 1]
             differentiate(rows, start, stop, scratch)
+            weigh(rows, start, stop, scratch[0])
             _total_block(rows, blocks, block, scratch[0, : stop - start])
 
     def run(board: Board, rows: Targets, blocks: Blocks) -> None:
@@ -52,7 +53,9 @@ def over_blocks(function: Callable[..., None], cache: bool = True) -> Callable[.
         made.__module__ = function.__module__
         made.__qualname__ = f"{function.__qualname__}.{made.__name__}"
     evaluate_all = parallel(evaluate)
-    return kernel(run, cache)
+    compiled: Any = kernel(run, cache)
+    compiled.on_rows, compiled.is_cached = differentiate, cache  # for a GPU to build on
+    return compiled
 
 
 def elementwise(
@@ -82,21 +85,27 @@ def elementwise(
 
 
 @inner
-def _total_block(rows: Targets, blocks: Blocks, block: int, losses: Floats) -> None:
-    start, stop = blocks.first_row[block], blocks.first_row[block + 1]
+def weigh(rows: Targets, start: int, stop: int, losses: Floats) -> None:
+    """Multiply these rows' losses and derivatives by their weights."""
     weights = rows.weights[start:stop]
     for row in range(len(weights)):
         losses[row] *= weights[row]
-    loss = 0.0
+    for output in range(len(rows.derivatives)):
+        derivatives = rows.derivatives[output, 2 * start :]
+        for row in range(len(weights)):
+            derivatives[2 * row] *= weights[row]
+            derivatives[2 * row + 1] *= weights[row]
+
+
+@inner
+def _total_block(rows: Targets, blocks: Blocks, block: int, losses: Floats) -> None:
+    start, loss = blocks.first_row[block], 0.0
     for row in range(len(losses)):
         loss = add_in_any_order(loss, losses[row])
     blocks.losses[block] = loss
 
     for output in range(len(rows.derivatives)):
         derivatives = rows.derivatives[output, 2 * start :]
-        for row in range(len(weights)):
-            derivatives[2 * row] *= weights[row]
-            derivatives[2 * row + 1] *= weights[row]
         gradients = hessians = 0.0
         for row in range(len(losses)):
             gradients = add_in_any_order(gradients, np.abs(derivatives[2 * row]))

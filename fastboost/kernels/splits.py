@@ -158,6 +158,22 @@ def _direction_at(cut: int, direction: int | None) -> int | None:
 
 
 @inner
+def ranked_cut(
+    gradients: Ints,
+    packed: Ints,
+    place: tuple[int, int],
+    parent: Parent,
+    direction: int | None,
+    objective: Objective,
+) -> int:
+    """`place` is (cut, missing_left). The largest result is the best, and `place_of` reads it."""
+    cut, missing_left = place
+    left = left_sums(gradients, packed, cut, missing_left)
+    gain = split_gain(left, parent, objective.l2, _direction_at(cut, direction), objective)
+    return ranked(gain, 2 * cut + missing_left)
+
+
+@inner
 def best_cut(
     gradients: Ints, packed: Ints, parent: Parent, direction: int | None, objective: Objective
 ) -> tuple[int, int, int]:
@@ -166,9 +182,8 @@ def best_cut(
     best, n_cuts = 0, len(gradients) - (len(gradients) % 8 != 0)
     for missing_left in range(2 if packed[MISSING_BIN] else 1):
         for cut in range(n_cuts):
-            left = left_sums(gradients, packed, cut, missing_left)
-            gain = split_gain(left, parent, objective.l2, _direction_at(cut, direction), objective)
-            best = max(best, ranked(gain, 2 * cut + missing_left))
+            place = cut, missing_left
+            best = max(best, ranked_cut(gradients, packed, place, parent, direction, objective))
     return place_of(best, len(gradients))
 
 
@@ -187,10 +202,8 @@ def random_cut(
     end = _first_with(packed, row_count(parent.sums, objective), objective)
     drawn = first + ((seed >> 32) * max(end - first, 0) >> 31)
     for choice in range(3 if n_missing else 1):  # the last parts the missing values off
-        cut, missing_left = drawn if choice < 2 else MISSING_BIN, min(choice, 1)
-        left = left_sums(gradients, packed, cut, missing_left)
-        gain = split_gain(left, parent, objective.l2, _direction_at(cut, direction), objective)
-        best = max(best, ranked(gain, 2 * cut + missing_left))
+        place = drawn if choice < 2 else MISSING_BIN, min(choice, 1)
+        best = max(best, ranked_cut(gradients, packed, place, parent, direction, objective))
     return place_of(best, len(gradients))
 
 

@@ -5,11 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from fastboost.jit import Board, Pinned, aligned_zeros, atomics, is_dismissed, kernel, parallel
-from fastboost.kernels.sampling import FEATURE_STREAM, derive
 from fastboost.records import GROWING_NODE, Array, Binning, Constraints, Ints, TreeLimits
 from fastboost.rows.shards import CrewRows
 from fastboost.rows.threads import ThreadRows
-from fastboost.training.grower import SPARE_SLOTS, Growth, grow
+from fastboost.training.grower import SPARE_SLOTS, Growth, empty_growth, grow, tree_seed
 from fastboost.training.scanning import make_scanners
 
 HISTOGRAM_BYTES = 2**30  # beyond this, open leaves give their histograms up
@@ -68,18 +67,10 @@ def make_growth(
     affordable = HISTOGRAM_BYTES // (8 * rows.n_planes * n_bins * len(rows.crews))
     n_slots = SPARE_SLOTS + min(limits.max_leaves, affordable)
     histograms = aligned_zeros((n_slots, rows.n_planes, n_bins), np.int64)
-    return Growth(
-        tree=aligned_zeros((2 * limits.max_leaves - 1,), GROWING_NODE),
-        priorities=aligned_zeros((2 * limits.max_leaves - 1,), np.float64),
-        free_slots=aligned_zeros((n_slots + 1,), np.int64),
-        scanners=make_scanners(
-            histograms, binning, constraints.directions, impurity, rows.features_by_task
-        ),
-        board=rows.team.board,
-        limits=limits,
-        constraints=constraints,
-        branch=np.empty(limits.max_leaves, np.int64),
+    scanners = make_scanners(
+        histograms, binning, constraints.directions, impurity, rows.features_by_task
     )
+    return empty_growth(scanners, rows.team.board, limits, constraints)
 
 
 @kernel
@@ -90,11 +81,10 @@ def _grow_trees(board: Board, crews: Pinned[Crew], seed: int, round_: int) -> No
 @parallel
 def _take_turns(task: int, crews: Pinned[Crew], seed: int, round_: int) -> None:
     rows, growth, trees, n_nodes, claims = crews[task]
-    round_seed = derive(derive(seed, FEATURE_STREAM), round_)
     for output in range(len(trees)):
         if atomics.raise_to(claims, output, round_ + 1) <= round_ and not is_dismissed(
             growth.board
         ):
-            n_nodes[output] = grow(rows, growth, output, derive(round_seed, output))
+            n_nodes[output] = grow(rows, growth, output, tree_seed(seed, round_, output))
             for node in range(n_nodes[output]):
                 trees[output, node] = growth.tree[node]

@@ -8,17 +8,26 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastboost.jit import Board, Pinned, inner, is_dismissed, kernel
+from fastboost.jit import Board, Pinned, aligned_zeros, inner, is_dismissed, kernel
 from fastboost.jit.simd import as_int, float_bits, float_of_bits
 from fastboost.kernels import constraints, splits
-from fastboost.kernels.sampling import derive, sample_features
+from fastboost.kernels.sampling import FEATURE_STREAM, derive, sample_features
 from fastboost.kernels.splits import TIE, UNBOUNDED, Objective, Sums
-from fastboost.records import NO_NODE, Array, Constraints, FixedPoint, Floats, Ints, TreeLimits
+from fastboost.records import (
+    GROWING_NODE,
+    NO_NODE,
+    Array,
+    Constraints,
+    FixedPoint,
+    Floats,
+    Ints,
+    TreeLimits,
+)
 from fastboost.rows.seam import TreeRows
-from fastboost.training.scanning import Scanner, choose_split, scan_features
+from fastboost.training.scanning import Scan, Scanner, choose_split, scan_features
 
 NO_SLOT = -1
-_ROOT_SLOT = 0
+ROOT_SLOT = 0
 SPARE_SLOTS = 2  # kept free, for the children of a node that had to give its histogram up
 
 
@@ -45,6 +54,26 @@ class Step(NamedTuple):
     n_nodes: int
 
 
+def empty_growth(
+    scanners: Any, board: Board, limits: TreeLimits, constraints: Constraints
+) -> Growth:
+    return Growth(
+        tree=aligned_zeros((2 * limits.max_leaves - 1,), GROWING_NODE),
+        priorities=aligned_zeros((2 * limits.max_leaves - 1,), np.float64),
+        free_slots=aligned_zeros((len(scanners[0].histograms) + 1,), np.int64),
+        scanners=scanners,
+        board=board,
+        limits=limits,
+        constraints=constraints,
+        branch=np.empty(limits.max_leaves, np.int64),
+    )
+
+
+@kernel
+def tree_seed(seed: int, round_: int, output: int) -> int:
+    return derive(derive(derive(seed, FEATURE_STREAM), round_), output)
+
+
 @inner
 def grow(rows: TreeRows, growth: Growth, output: int, seed: int) -> int:
     """Grow one tree, add it to the rows' scores, and return its number of nodes.
@@ -53,13 +82,13 @@ def grow(rows: TreeRows, growth: Growth, output: int, seed: int) -> int:
     """
     tree, histograms = growth.tree, growth.scanners[0].histograms
     units = rows.start(output)
-    step = Step(NO_NODE, (0, 0), (_ROOT_SLOT, NO_SLOT), False, 1)
-    rows.fill_histogram(tree, step.siblings[0], histograms[_ROOT_SLOT])
+    step = Step(NO_NODE, (0, 0), (ROOT_SLOT, NO_SLOT), False, 1)
+    rows.fill_histogram(tree, step.siblings[0], histograms[ROOT_SLOT])
     while True:
         step = _next_step(growth, units, seed, step)
         if step.node == NO_NODE:
             refitted = rows.refit_leaves(tree[: step.n_nodes])
-            _finish(growth, step.n_nodes, refitted)
+            finish(growth, step.n_nodes, refitted)
             rows.add_leaves(tree[: step.n_nodes])
             return step.n_nodes
         (smaller, larger), slots = step.siblings, step.slots
@@ -70,15 +99,62 @@ def grow(rows: TreeRows, growth: Growth, output: int, seed: int) -> int:
 
 @kernel
 def _next_step(growth: Growth, units: FixedPoint, seed: int, done: Step) -> Step:
-    """Take in the histograms of the last step, and split the best leaf or finish the tree."""
-    tree, n_nodes, objective = growth.tree, done.n_nodes, splits.objective_in(units, growth.limits)
-    if n_nodes == 1:
-        _plant(growth, units, objective)
-    node = NO_NODE
-    if n_nodes < 2 * growth.limits.max_leaves - 1 and not is_dismissed(growth.board):
-        if done.slots[0] != NO_SLOT:
-            _open(growth, done, objective, seed)
-        node = _next_leaf(growth, n_nodes)
+    """Take in the histograms of the last step, and split the best leaf or finish the tree.
+
+    A GPU makes the same calls, with the scan in a launch of its own.
+    """
+    if done.n_nodes == 1:
+        plant(growth, units)
+    scan = scan_for(growth, units, seed, done)
+    if scan.wanted[0] or scan.wanted[1]:
+        draw_features(growth, seed, done)
+        scan_features(growth.board, len(growth.scanners), growth.scanners, scan)
+    return decide(growth, units, done, scan, not is_dismissed(growth.board))
+
+
+@inner
+def scan_for(growth: Growth, units: FixedPoint, seed: int, step: Step) -> Scan:
+    (first, second), slots, limits = step.siblings, step.slots, growth.limits
+    objective, nodes = splits.objective_in(units, limits), (growth.tree[first], growth.tree[second])
+    has_room = step.n_nodes < 2 * limits.max_leaves - 1
+    wanted = (
+        has_room and slots[0] != NO_SLOT and _can_split(nodes[0], limits, objective),
+        slots[1] != NO_SLOT and _can_split(nodes[1], limits, objective),
+    )
+    parents = splits.parent_of(nodes[0], objective), splits.parent_of(nodes[1], objective)
+    seeds = derive(~seed, first), derive(~seed, second)
+    return Scan(slots, wanted, parents, seeds, step.subtract, objective)
+
+
+@inner
+def draw_features(growth: Growth, seed: int, step: Step) -> None:
+    """Mark those that each sibling may split on."""
+    (_, groups, most_features), share = growth.constraints, growth.limits.feature_share
+    if share < 1 or constraints.exists(groups):
+        for k in range(2):
+            allowed, node = growth.scanners[0].allowed[k], step.siblings[k]
+            constraints.allow_features(
+                growth.tree, node, groups, most_features, growth.branch, allowed
+            )
+            sample_features(derive(seed, node), share, allowed)
+
+
+@inner
+def decide(growth: Growth, units: FixedPoint, done: Step, scan: Scan, goes_on: bool) -> Step:
+    """Queue the siblings that gain anything, and take the next leaf from the queue."""
+    tree, n_nodes, objective = growth.tree, done.n_nodes, scan.objective
+    for k in range(2):
+        sibling = tree[done.siblings[k]]
+        if scan.wanted[k]:
+            choose_split(growth.scanners, k, sibling, objective)
+            growth.priorities[done.siblings[k]] = sibling.gain
+        if scan.wanted[k] and sibling.gain > 0 and growth.free_slots[0] >= SPARE_SLOTS:
+            sibling.slot = done.slots[k]
+        else:
+            _release(growth.free_slots, done.slots[k])
+
+    has_room = n_nodes < 2 * growth.limits.max_leaves - 1
+    node = _next_leaf(growth, n_nodes) if has_room and goes_on else NO_NODE
     if node == NO_NODE:
         _set_values(tree[:n_nodes], objective, units)
         return Step(node, done.siblings, done.slots, False, n_nodes)
@@ -88,14 +164,15 @@ def _next_step(growth: Growth, units: FixedPoint, seed: int, done: Step) -> Step
 
 
 @inner
-def _plant(growth: Growth, units: FixedPoint, objective: Objective) -> None:
-    root = growth.scanners[0].histograms[_ROOT_SLOT]
+def plant(growth: Growth, units: FixedPoint) -> None:
+    objective = splits.objective_in(units, growth.limits)
+    root = growth.scanners[0].histograms[ROOT_SLOT]
     last_bin = growth.scanners[0].first_bin[1] - 1  # of the first feature: it sums every row
     _make_leaf(growth.tree[0], (root[0, last_bin], root[1, last_bin]), objective)
     bound = growth.limits.max_step * units.gradient_scale / units.hessian_scale
     growth.tree[0].low, growth.tree[0].high = -min(bound, UNBOUNDED), min(bound, UNBOUNDED)
     growth.tree[0].depth = growth.priorities[0] = growth.free_slots[0] = 0
-    for slot in range(len(growth.free_slots) - 2, _ROOT_SLOT, -1):
+    for slot in range(len(growth.free_slots) - 2, ROOT_SLOT, -1):
         _release(growth.free_slots, slot)
 
 
@@ -183,48 +260,6 @@ def _slots_for_children(growth: Growth, parent: Any, objective: Objective) -> tu
 
 
 @inner
-def _open(growth: Growth, step: Step, objective: Objective, seed: int) -> None:
-    """Find the best split of each sibling, and queue it if it gains anything."""
-    _, siblings, slots, subtract, _ = step
-    scanners, limits, search = growth.scanners, growth.limits, growth.scanners[0]
-    wanted = (
-        _can_split(growth.tree[siblings[0]], limits, objective),
-        slots[1] != NO_SLOT and _can_split(growth.tree[siblings[1]], limits, objective),
-    )
-    _, groups, most_features = growth.constraints
-    if limits.feature_share < 1 or constraints.exists(groups):
-        for k in range(2):
-            allowed = search.allowed[k]
-            constraints.allow_features(
-                growth.tree, siblings[k], groups, most_features, growth.branch, allowed
-            )
-            sample_features(derive(seed, siblings[k]), limits.feature_share, allowed)
-    first, second = growth.tree[siblings[0]], growth.tree[siblings[1]]
-    parents = splits.parent_of(first, objective), splits.parent_of(second, objective)
-    scan_features(
-        growth.board,
-        len(scanners),
-        scanners,
-        slots,
-        wanted,
-        parents,
-        subtract,
-        objective,
-        (derive(~seed, siblings[0]), derive(~seed, siblings[1])),
-    )
-
-    for k in range(2):
-        node = growth.tree[siblings[k]]
-        if wanted[k]:
-            choose_split(scanners, k, node, objective)
-            growth.priorities[siblings[k]] = node.gain
-        if wanted[k] and node.gain > 0 and growth.free_slots[0] >= SPARE_SLOTS:
-            node.slot = slots[k]
-        else:
-            _release(growth.free_slots, slots[k])
-
-
-@inner
 def _set_values(tree: Array, objective: Objective, units: FixedPoint) -> None:
     """Convert from fixed point: each node's Newton step, and each split's gain."""
     step_unit = units.hessian_scale / units.gradient_scale
@@ -235,7 +270,7 @@ def _set_values(tree: Array, objective: Objective, units: FixedPoint) -> None:
 
 
 @kernel
-def _finish(growth: Growth, n_nodes: int, refitted: bool) -> None:
+def finish(growth: Growth, n_nodes: int, refitted: bool) -> None:
     """Bring leaves that the rows have refitted back in order, and apply the learning rate."""
     tree = growth.tree[:n_nodes]
     if refitted:

@@ -23,11 +23,23 @@ from fastboost.records import (
     Ints,
 )
 
-_CANDIDATE = np.dtype(
+CANDIDATE = np.dtype(
     [(name, np.int64) for name in ("rank", "feature", "cut", "missing_left", "gradient", "packed")]
-    + [("levels", np.uint16, MAX_SPLIT_LEVELS)]
+    + [("levels", np.uint16, MAX_SPLIT_LEVELS)],
+    align=True,
 )
 _UNDECIDED = -1  # a node without missing values sends later ones the way of most of its rows
+
+
+class Scan(NamedTuple):
+    """What to search: each pair is for two siblings."""
+
+    slots: tuple[int, int]
+    wanted: tuple[bool, bool]
+    parents: tuple[Parent, Parent]
+    seeds: tuple[int, int]
+    subtract: bool  # whether the second slot still holds their parent's histogram
+    objective: Objective
 
 
 class Scanner(NamedTuple):
@@ -37,7 +49,7 @@ class Scanner(NamedTuple):
     allowed: Bools  # [sibling, feature], shared
     directions: Ints | None  # [feature], shared
     features: Ints  # its own, ascending
-    found: Array  # [sibling] of _CANDIDATE
+    found: Array  # [sibling] of CANDIDATE
     work: Ints | None  # [2, level]; None without categorical features
     purity: Purity | None
 
@@ -57,7 +69,7 @@ def make_scanners(
         Scanner(
             *common,
             features,
-            aligned_zeros((2,), _CANDIDATE),
+            aligned_zeros((2,), CANDIDATE),
             aligned_zeros(shape, np.int64) if has_levels else None,
             None if impurity is None else _make_purity(impurity, histograms.shape[1]),
         )
@@ -70,63 +82,57 @@ def _make_purity(impurity: int, n_planes: int) -> Purity:
 
 
 @parallel
-def scan_features(
-    task: int,
-    scanners: Pinned[Scanner],
-    slots: tuple[int, int],
-    wanted: tuple[bool, bool],
-    parents: tuple[Parent, Parent],
-    subtract: bool,
-    objective: Objective,
-    seeds: tuple[int, int],
-) -> None:
-    """If `subtract`, the second slot still holds the parent's histogram."""
-    scanner = scanners[task]
+def scan_features(task: int, scanners: Pinned[Scanner], scan: Scan) -> None:
+    scanner, slots = scanners[task], scan.slots
     histograms, first_bin, found = scanner.histograms, scanner.first_bin, scanner.found
     found[0].rank = found[1].rank = NO_RANK
     for feature in scanner.features:
         start, stop = first_bin[feature], first_bin[feature + 1]
-        if subtract:
+        if scan.subtract:
             add_scaled(histograms[slots[1]], histograms[slots[0]], as_int(-1), start, stop)
         for k in range(2):
-            if wanted[k] and scanner.allowed[k, feature]:
-                cells = Cells(histograms[slots[k]], slice(start, stop))
-                _try(
-                    scanner,
-                    scanner.purity,
-                    feature,
-                    cells,
-                    parents[k],
-                    objective,
-                    derive(seeds[k], feature),
-                    found[k],
-                )
+            if scan.wanted[k] and scanner.allowed[k, feature]:
+                try_feature(scanner, scanner.purity, scanner.work, scan, k, feature, found[k])
 
 
 @inner
-def _try(
+def try_feature(
     scanner: Scanner,
     purity: Purity | None,
+    work: Ints | None,
+    scan: Scan,
+    k: int,
     feature: int,
-    cells: Cells,
-    parent: Parent,
-    objective: Objective,
-    seed: int,
     best: Any,
 ) -> None:
-    gradients, packed = cells.sums[0, cells.span], cells.sums[1, cells.span]
+    """Put the feature's best split of the k-th sibling in `best`, if it is better."""
+    span = slice(scanner.first_bin[feature], scanner.first_bin[feature + 1])
+    cells, parent, objective = (
+        Cells(scanner.histograms[scan.slots[k]], span),
+        scan.parents[k],
+        scan.objective,
+    )
+    gradients, packed = cells.sums[0, span], cells.sums[1, span]
     if scanner.is_categorical[feature]:
-        _try_levels(cells, purity, parent, objective, feature, scanner.work, best)
+        _try_levels(cells, purity, parent, objective, feature, work, best)
         return
     if purity is None:
         direction = direction_of(scanner.directions, feature)
         if objective.random_cuts:
+            seed = derive(scan.seeds[k], feature)
             found = splits.random_cut(gradients, packed, parent, direction, objective, seed)
         else:
             found = splits.best_cut(gradients, packed, parent, direction, objective)
-        rank, cut, missing_left = found
     else:
-        rank, cut, missing_left = purest_cut(_classes_of(cells), purity, objective)
+        found = purest_cut(_classes_of(cells), purity, objective)
+    offer_cut(gradients, packed, feature, found, best)
+
+
+@inner
+def offer_cut(
+    gradients: Ints, packed: Ints, feature: int, found: tuple[int, int, int], best: Any
+) -> None:
+    rank, cut, missing_left = found
     if rank > best.rank:
         best.rank, best.feature, best.cut = rank, feature, cut
         best.gradient, best.packed = splits.left_sums(gradients, packed, cut, missing_left)

@@ -1,0 +1,91 @@
+"""The card, and arrays in its memory."""
+
+from dataclasses import dataclass
+from functools import cache
+from importlib import import_module
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba.cuda.core import config
+
+IS_SIMULATED = bool(config.ENABLE_CUDASIM)
+xp: Any = np if IS_SIMULATED else import_module("cupy")
+
+
+class Card(NamedTuple):
+    n_processors: int
+    most_threads: int  # in a block
+    shared_bytes: int  # for a block
+    capability: tuple[int, int]
+
+
+# Every simulated thread is a Python thread. Two blocks of four still meet every kind of race.
+_SIMULATED = Card(n_processors=2, most_threads=4, shared_bytes=2**15, capability=(0, 0))
+
+
+@cache
+def card() -> Card:
+    """Raises RuntimeError if there is none."""
+    if IS_SIMULATED:
+        return _SIMULATED
+    facts = xp.cuda.runtime.getDeviceProperties(0)
+    limits = (facts[name] for name in ("maxThreadsPerBlock", "sharedMemPerBlockOptin"))
+    return Card(facts["multiProcessorCount"], *limits, (facts["major"], facts["minor"]))  # type: ignore[call-arg]
+
+
+def free_bytes() -> float:
+    if IS_SIMULATED:
+        return np.inf
+    return xp.cuda.runtime.memGetInfo()[0] + xp.get_default_memory_pool().free_bytes()
+
+
+@dataclass(frozen=True)
+class Records:
+    """An array of a structured type, which CuPy holds as bytes."""
+
+    raw: Any
+    dtype: np.dtype
+    shape: tuple[int, ...]
+
+
+def to_card(value: Any) -> Any:
+    """A copy of an array, or of a record with its arrays."""
+    if isinstance(value, tuple):
+        return remade(value, map(to_card, value))
+    if not isinstance(value, np.ndarray):
+        return value
+    value = np.ascontiguousarray(value)
+    if value.dtype.names:
+        return Records(xp.array(value.reshape(-1).view(np.uint8)), value.dtype, value.shape)
+    return xp.array(value)
+
+
+def to_host(array: Any) -> Any:
+    """A copy, once the work that was launched before is done."""
+    if isinstance(array, Records):
+        return to_host(array.raw).view(array.dtype).reshape(array.shape)
+    return np.array(array) if IS_SIMULATED else array.get()
+
+
+def staging_array(shape: tuple[int, ...], dtype: Any) -> Any:
+    """Host memory that the card can read at full speed."""
+    return (np.empty if IS_SIMULATED else import_module("cupyx").empty_pinned)(shape, dtype)
+
+
+def send(staged: Any, out: Any) -> None:
+    """Copy to the card. `staged` may be written again at once."""
+    if IS_SIMULATED:
+        out[:] = staged
+    else:
+        out.data.copy_from_host(staged.ctypes.data, staged.nbytes)
+
+
+def address_of(array: Any) -> int:
+    array = array.raw if isinstance(array, Records) else array
+    assert array.flags.c_contiguous
+    return array.ctypes.data if IS_SIMULATED else array.data.ptr
+
+
+def remade(record: tuple[Any, ...], fields: Any) -> Any:
+    """A tuple of the same class."""
+    return getattr(record, "_make", tuple)(fields)

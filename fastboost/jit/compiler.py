@@ -18,16 +18,18 @@ from numba.core.errors import NumbaError
 from numba.extending import is_jitted, overload_method
 
 from fastboost.jit.cache import KernelCache
+from fastboost.jit.pipeline import KernelCompiler, PartCompiler
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Record = TypeVar("Record", bound=type)
 
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_PART_OPTIONS = _OPTIONS | {"no_cpython_wrapper": True, "pipeline_class": PartCompiler}
 
 
 def kernel(function: Function, cache: bool = True) -> Function:
     """Compile, on first use, a function that Python calls, and keep the result on disk."""
-    compiled = njit(**_OPTIONS)(function)
+    compiled = njit(pipeline_class=KernelCompiler, **_OPTIONS)(function)
     with suppress(RuntimeError):  # no folder is writable: compile in every process
         if cache:
             compiled._cache = KernelCache(function)
@@ -36,12 +38,12 @@ def kernel(function: Function, cache: bool = True) -> Function:
 
 def inner(function: Function) -> Function:
     """Compile a function into each kernel that calls it. Python cannot call it."""
-    return cast(Function, njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function))
+    return cast(Function, njit(forceinline=True, **_PART_OPTIONS)(function))
 
 
 def shared(function: Function) -> Function:
     """As `inner`, but called and not copied: for code that is large or seldom run."""
-    return cast(Function, njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+    return cast(Function, njit(**_PART_OPTIONS)(function))
 
 
 def compile_for(function: Any, *args: Any) -> None:
@@ -71,7 +73,7 @@ def compiled_methods(record: Record) -> Record:
             return method if self.instance_class is record else None
 
         select.__signature__ = inspect.signature(method)  # type: ignore[attr-defined]
-        overload_method(types.BaseNamedTuple, name, jit_options=_OPTIONS)(select)
+        overload_method(types.BaseNamedTuple, name, jit_options=_PART_OPTIONS)(select)
 
     for name, method in vars(record).items():
         if inspect.isfunction(method) and not name.startswith("_"):

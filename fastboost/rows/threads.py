@@ -51,7 +51,7 @@ class ThreadRows(ScoredRows):
         With `labels`, a histogram has a further plane for the hessians of each class.
         """
         n_train = samples[0].table.n_rows
-        binned = apply_bins([sample.table for sample in samples], binning, n_threads)
+        binned = self._bin(samples, binning, n_threads)
         # A bundle pays while a typical node has more rows than the bundle has codes.
         max_codes = min(256, n_train // max_leaves)
         columns = bundle_features(binned, n_train, binning.first_bin, max_codes)
@@ -89,6 +89,9 @@ class ThreadRows(ScoredRows):
         workers = self.crews[0].workers
         shards = [workers[k].leaves for k in range(0, len(workers), self.plan.n_strips)]
         return np.concatenate(shards)[: self.all_scores.shape[1]]
+
+    def _bin(self, samples: list[Sample], binning: Binning, n_threads: int) -> Binned:
+        return apply_bins([sample.table for sample in samples], binning, n_threads)
 
     def _make_refit(self) -> Refit | None:
         if self._loss.leaf_quantiles is None:

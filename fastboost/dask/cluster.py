@@ -65,6 +65,4 @@ class Cluster:
 def task(work: Callable[..., Any], *inputs: Any) -> Delayed:
     """Dask looks into `inputs` for futures and collections, so bind anything else to `work`."""
     name = getattr(work.func if isinstance(work, partial) else work, "__name__", "task")
-    return dask.delayed(work)(
-        *inputs, dask_key_name=f"fastboost-{name.strip('_')}-{uuid4().hex}"
-    )
+    return dask.delayed(work)(*inputs, dask_key_name=f"fastboost-{name.strip('_')}-{uuid4().hex}")

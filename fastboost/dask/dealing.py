@@ -96,7 +96,10 @@ def _assign(
         for plot, home in homes.items():
             if plot.sample != sample:
                 continue
-            if home in takers and loads[home] + (plot.stop - plot.start) / 2 <= fair * threads[home]:
+            if (
+                home in takers
+                and loads[home] + (plot.stop - plot.start) / 2 <= fair * threads[home]
+            ):
                 give(plot, home)
             else:
                 moving.append(plot)

@@ -7,7 +7,6 @@ from typing import Any, ClassVar, Self
 
 import dask
 from distributed import Client
-from sklearn.base import clone
 
 from fastboost.dask import reading
 from fastboost.dask.cluster import Cluster
@@ -17,7 +16,7 @@ from fastboost.dask.reading import GivenOnCluster
 from fastboost.data.sample import Sample
 from fastboost.estimators import classifier, regressor
 from fastboost.estimators import parameters as p
-from fastboost.estimators.gradient import GradientBoosting
+from fastboost.estimators.gradient_devices import GradientOnDevice
 from fastboost.estimators.reading import Given, Training
 from fastboost.estimators.watching import Hooks
 from fastboost.losses import Loss
@@ -39,7 +38,7 @@ _DOC = """`fastboost.{}`, fitted to Dask frames or arrays.
 _CLIENT = p.Rule("a distributed.Client", lambda value: isinstance(value, Client)) | p.NONE
 
 
-class OnCluster(GradientBoosting):
+class OnCluster(GradientOnDevice):
     _local: ClassVar[Any]  # the class that does the same in one process
     client: Client | None
 
@@ -76,7 +75,6 @@ class OnCluster(GradientBoosting):
         self.to_local()._write(fitted, path, **notes)
 
     def _check_parameters(self) -> None:
-        super()._check_parameters()
         _CLIENT.check("client", self.client)
         refusals = {
             "A loss function": callable(self.loss) and "it may look at all rows at once",
@@ -85,7 +83,7 @@ class OnCluster(GradientBoosting):
             "line_search": self.line_search and "it needs every row's scores in one place",
             "estimator": self.estimator is not None and "it needs the table in one place",
             "subsample='auto'": self.subsample == "auto" and "workers do not thin rows",
-            "device='cuda'": vars(self).get("device") == "cuda" and "workers use their CPUs",
+            "device='cuda'": self.device == "cuda" and "workers use their processors",
         }
         for what, reason in refusals.items():
             if reason:
@@ -93,11 +91,12 @@ class OnCluster(GradientBoosting):
                     f"{what} cannot be distributed exactly: {reason}. Fit "
                     f"fastboost.{self._local.__name__} in one process."
                 )
+        super()._check_parameters()
 
     def _fit(self, given: Given, given_val: Given, hooks: Hooks) -> Fitted:
         with Cluster(self.client) as cluster:
-            placed = (GivenOnCluster.of(arguments, cluster) for arguments in (given, given_val))
-            return super()._fit(*placed, hooks)  # type: ignore[call-arg]
+            given, given_val = (GivenOnCluster.of(own, cluster) for own in (given, given_val))
+            return super()._fit(given, given_val, hooks)
 
     def _holder(self) -> Holder:
         return ClusterHolder()
@@ -120,7 +119,7 @@ class OnCluster(GradientBoosting):
         parameters = self.to_local().get_params(deep=False)
         return self._local(**parameters | {"scoring": "loss", "random_state": None})
 
-    _lazy_scores = lazily(GradientBoosting._scores)
+    _lazy_scores = lazily(GradientOnDevice._scores)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -128,6 +127,7 @@ class GradientBoostingClassifier(OnCluster, classifier.GradientBoostingClassifie
     __doc__ = _DOC.format("GradientBoostingClassifier")
     _local = classifier.GradientBoostingClassifier
 
+    loss: Any = _local.loss
     client: Client | None = None
 
     predict = lazily(_local.predict)
@@ -144,6 +144,7 @@ class GradientBoostingRegressor(OnCluster, regressor.GradientBoostingRegressor):
     __doc__ = _DOC.format("GradientBoostingRegressor")
     _local = regressor.GradientBoostingRegressor
 
+    loss: Any = _local.loss
     client: Client | None = None
 
     predict = lazily(_local.predict)

@@ -101,7 +101,9 @@ class ClusterRows:
         sizes = checked_sizes(train[1:].sum(axis=1).reshape(-1, 2))
         self.scales[:] = scales_for(sizes, n_train.bit_length())
         self.shares.order("set_scales", self._kind, self.scales.copy())
-        means = [s[0].sum() / w for s, w in zip((train, validation), self._total_weights, strict=False)]
+        means = [
+            s[0].sum() / w for s, w in zip((train, validation), self._total_weights, strict=False)
+        ]
         return Losses(means[0], means[1] if len(means) > 1 else None)
 
     def _in_order(self, method: str, *arguments: Any) -> Floats:
@@ -130,9 +132,9 @@ class ClusterClasses(ClusterRows):
 
     def sum_leaves(self, n_leaves: int) -> Floats:
         """Floats that come from fixed point add up exactly."""
-        sums, owners = np.zeros((len(self.scales), n_leaves, 2)), self.trees.owners
-        np.add.at(sums, (slice(None), owners), self.shares.ask(added, "sum_leaves", len(owners)))
-        return sums
+        sums, owners = np.zeros((n_leaves, len(self.scales), 2)), self.trees.owners
+        np.add.at(sums, owners, self.shares.ask(added, "sum_leaves", len(owners)).swapaxes(0, 1))
+        return sums.swapaxes(0, 1).copy()
 
     def add_steps(self, steps: Floats) -> None:
         self.shares.order("add_steps", steps.take(self.trees.owners, axis=1))
@@ -146,7 +148,7 @@ def _survey(train: SpreadSample) -> Survey:
     ends = np.column_stack([np.min(extremes, axis=0)[:, 0], np.max(extremes, axis=0)[:, 1]])
     return Survey(
         DenseTable.of_columns(list(np.hstack(columns)), train.table.is_categorical),
-        None if train.weights is None else np.concatenate(weights),
+        None if train.weights is None else np.concatenate(weights, dtype=np.float64),
         ends if train.n_rows > SAMPLE_ROWS else np.empty((len(ends), 0)),
         {feature: stacked([own[feature] for own in counts]).sum(axis=0) for feature in counts[0]},
     )

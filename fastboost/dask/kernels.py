@@ -3,7 +3,7 @@
 import numpy as np
 
 from fastboost.jit import Pinned, kernel
-from fastboost.kernels.sampling import FEATURE_STREAM, ROW_STREAM, derive, uniform
+from fastboost.kernels.sampling import ROW_STREAM, derive, uniform
 from fastboost.losses.base import BLOCK_ROWS
 from fastboost.records import NO_NODE, WORD, Array, Ints, Masks
 from fastboost.rows.shards import CrewRows
@@ -41,8 +41,3 @@ def sample_blocks(
         for bit in range(min(WORD, n_rows - start)):
             mask |= np.uint64(uniform(seed, first + bit) < rate) << np.uint64(bit)
         sampled[start // WORD] = mask
-
-
-@kernel
-def tree_seed(seed: int, round_: int, output: int) -> int:
-    return derive(derive(derive(seed, FEATURE_STREAM), round_), output)

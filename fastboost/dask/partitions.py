@@ -8,7 +8,7 @@ from typing import Any
 import dask
 import dask.array as da
 import numpy as np
-import pandas as pd
+import pandas as pd  # type: ignore[import-untyped]
 from dask.delayed import Delayed
 
 from fastboost.dask.cluster import Cluster, task

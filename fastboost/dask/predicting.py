@@ -7,7 +7,7 @@ from typing import Any
 import dask
 import dask.array as da
 import numpy as np
-import pandas as pd
+import pandas as pd  # type: ignore[import-untyped]
 
 from fastboost.dask.cluster import task
 from fastboost.dask.partitions import partitions
@@ -31,7 +31,9 @@ def lazily(method: Callable[..., Array]) -> Callable[..., Any]:
 
 
 def _call(name: str, args: Any, options: Any, model: Any, X: Any, offset: Any) -> Array:
-    return getattr(model, name)(X, *args, **options, **({} if offset is None else {"offset": offset}))
+    return getattr(model, name)(
+        X, *args, **options, **({} if offset is None else {"offset": offset})
+    )
 
 
 def _call_unless_empty(call: Any, meta: Array, model: Any, X: Any, offset: Any) -> Array:

@@ -190,7 +190,11 @@ def _times_factors(factors: Floats | None, piece: Sample) -> Floats:
     if factors is None:
         return piece.row_weights
     product = factors[piece.targets] * piece.row_weights
-    return np.asarray(times_factors(piece.weights, factors, piece.targets)) if product.any() else product
+    return (
+        np.asarray(times_factors(piece.weights, factors, piece.targets))
+        if product.any()
+        else product
+    )
 
 
 def _largest_weight(factors: Floats | None, piece: Sample) -> float:

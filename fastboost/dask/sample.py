@@ -112,7 +112,9 @@ class SpreadSample(Sample):
         """With a further step for each piece. No rows can be taken from the result."""
         pairs = zip(self.table.pieces, steps, strict=True)
         pieces = [piece._replace(steps=(*piece.steps, step)) for piece, step in pairs]
-        return self._replace(table=replace(self.table, pieces=pieces, is_categorical=is_categorical))
+        return self._replace(
+            table=replace(self.table, pieces=pieces, is_categorical=is_categorical)
+        )
 
     def gathered(self) -> Sample:
         first_origins = [piece.partition.first_row for piece in self.table.pieces]

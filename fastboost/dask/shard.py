@@ -40,7 +40,8 @@ class Shard:
         """With a `folder`, the bins that only partitions read are kept in a file there."""
         self._blocks = [blocks_of(own) for own in stretches]
         self._n_train_blocks = -(-layout.n_train // BLOCK_ROWS)
-        self._n_bins, self._file = int(layout.binning.first_bin[-1]), None
+        self._n_bins = int(layout.binning.first_bin[-1])
+        self._file: mmap.mmap | None = None
         samples = [joined([stretch.rows for stretch in own]) for own in stretches if own]
         binned = self._join_bins([stretch for own in stretches for stretch in own], folder)
         has_classes = len(layout.losses) > CLASSES
@@ -139,10 +140,10 @@ class _BinnedRows(ThreadRows):
         self._binned, self._n_all_rows = binned, layout.n_train
         super().__init__(samples, layout.binning, layout.losses[TREES], layout.max_leaves, 1)
 
-    def _bin(self, *_: Any) -> Binned:  # type: ignore[override]
+    def _bin(self, *_: Any) -> Binned:
         return self._binned
 
-    def _make_crew(self, *parts: Any) -> Any:  # type: ignore[override]
+    def _make_crew(self, *parts: Any) -> Any:
         self._count_bits = self._n_all_rows.bit_length()
         return super()._make_crew(*parts)
 

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from distributed.actor import ProxyRPC
-from distributed.protocol import to_serialize
 
 from fastboost.dask.dealing import Holding, Plot, deal, plots_of
 from fastboost.dask.sample import SpreadTable

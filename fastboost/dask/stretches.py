@@ -1,4 +1,4 @@
-"""Binned rows, on their way from the partition where they were read to the shard that holds them."""
+"""Binned rows, on their way from a partition to the shard that will hold them."""
 
 import copy
 from typing import NamedTuple

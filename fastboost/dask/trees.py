@@ -5,13 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from fastboost.dask.kernels import tree_seed
 from fastboost.dask.share import added
 from fastboost.dask.shares import Shares
 from fastboost.jit import Team
 from fastboost.records import MAX_LEAVES, Array, FixedPoint, Floats, Ints
 from fastboost.training.crews import make_growth
-from fastboost.training.grower import grow
+from fastboost.training.grower import grow, tree_seed
 from fastboost.training.newton_trees import TreeSettings
 
 _MOST_ANSWER_BYTES = 2**24
@@ -35,7 +34,9 @@ class ClusterTrees:
         self._shares, self._scales, self._settings = shares, scales, settings
         binning, self._count_bits = shares.layout.binning, shares.layout.n_train.bit_length()
         features = [np.arange(len(binning.edges))]
-        alone: Any = SimpleNamespace(n_planes=2, crews=[self], features_by_task=features, team=Team(1))
+        alone: Any = SimpleNamespace(
+            n_planes=2, crews=[self], features_by_task=features, team=Team(1)
+        )
         self._growth = make_growth(alone, binning, settings.limits, settings.constraints)
         self._most_ahead = _MOST_ANSWER_BYTES // (16 * int(binning.first_bin[-1]))
 
@@ -79,7 +80,9 @@ class ClusterTrees:
         """Open leaves that are worth splitting now, beside the one that the grower wants."""
         limits, nodes = self._settings.limits, tree[: len(self._places)]
         n_left = limits.max_leaves - (len(nodes) + 3) // 2
-        is_open = (nodes["left"] == 0) & (nodes["gain"] > 0) & (nodes["depth"] + 1 < limits.max_depth)
+        is_open = (
+            (nodes["left"] == 0) & (nodes["gain"] > 0) & (nodes["depth"] + 1 < limits.max_depth)
+        )
         ranked = np.lexsort([-nodes["gain"], nodes["depth"] * limits.depthwise])
         likely = ranked[is_open[ranked]][: int(n_left * (1 if limits.depthwise else _SHARE_AHEAD))]
         room = self._shares.layout.max_leaves - (self._n_places + 3) // 2 - n_left

@@ -87,18 +87,19 @@ def _weight_of(piece: Sample) -> Any:
 
 
 def without_idle_features(
-    samples: list[Sample], min_rows: int, allowed: Ints | None = None
+    samples: list[Sample], min_rows: int, allowed: Ints | None = None, needed: Ints | None = None
 ) -> tuple[list[Sample], Ints]:
     """Keep the `allowed` features, or all, and return them too.
 
-    A wide sparse table also loses those with too few entries to split on: hashed text has a
-    million columns, most of them empty.
+    A wide sparse table also loses those with too few entries to split on, unless they are
+    `needed`: hashed text has a million columns, most of them empty.
     """
     train = samples[0].table
     kept = np.arange(train.n_features) if allowed is None else allowed
     if isinstance(train, SparseTable) and len(kept) > WIDE_FEATURES:
         is_useful = np.bincount(train.matrix.indices, minlength=train.n_features)[kept] >= min_rows
         kept = kept[is_useful] if is_useful.any() else kept[:1]
+    kept = kept if needed is None else np.union1d(kept, needed)
     if len(kept) == train.n_features:
         return samples, kept
     return [sample.select(kept) for sample in samples], kept

@@ -16,7 +16,15 @@ from fastboost.model.fitted import Fitted
 from fastboost.model.state import from_state
 
 # A resumed fit may differ in these and still be the same fit.
-_INCIDENTAL = "n_estimators", "n_jobs", "verbose", "warm_start", "max_time", "checkpoint_interval", "client"
+_INCIDENTAL = (
+    "n_estimators",
+    "n_jobs",
+    "verbose",
+    "warm_start",
+    "max_time",
+    "checkpoint_interval",
+    "client",
+)
 
 
 class Checkpoint:

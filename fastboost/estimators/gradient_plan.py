@@ -87,11 +87,8 @@ class Plan:
     def fit(self, earlier: Forest | None, score: Callable[[Floats], float] | None) -> Fit:
         choices, shop, n_members = self.choices, self._shop, self.choices.n_members
         if n_members == 1:
-            features, resumed = (
-                self._verdict.all_features(self._n_own),
-                {"earlier": earlier, "score": score},
-            )
-            return shop.booster(choices, self.pool, features, self._n_threads, 0, **resumed)
+            features = self._verdict.all_features(self._n_own)
+            return shop.booster(choices, self.pool, features, self._n_threads, 0, earlier, score)
         # A user's loss function need not be safe on threads.
         is_tiny = self.pool[0].table.n_entries.sum() < _FEWEST_THREADED_CELLS
         n_abreast = 1 if is_tiny or callable(self._given.loss) else min(self._n_threads, n_members)

@@ -1,5 +1,6 @@
 """Make boosters for one fit: its trial fits and its members."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from fastboost.estimators.gradient_reading import GradientReading
 from fastboost.estimators.reading import Training
 from fastboost.estimators.validation import split_off, stratum_counts
 from fastboost.losses import Loss
+from fastboost.model.forest import Forest
 from fastboost.records import Bools, Floats, Ints
 from fastboost.training.foreign import ForeignRegressors
 from fastboost.training.gradient import Booster, Regressors, Settings
@@ -75,7 +77,8 @@ class Workshop:
         features: Ints | None,
         n_threads: int,
         member: int = 0,
-        **resumed: Any,
+        earlier: Forest | None = None,
+        score: Callable[[Floats], float] | None = None,
     ) -> Booster:
         given, loss, seed = self._given, self.loss(), self.seed + member
         settings = Settings(
@@ -94,11 +97,13 @@ class Workshop:
             limits = given._limits(choices, samples[0], self._training.weight_unit, loss)
             if choices.splitter == "mixed":
                 limits = limits._replace(random_cuts=member % 2 == 1)
-            trees = TreeSettings(limits, self._constraints, int(choices.max_bins), seed, features)
+            trees = TreeSettings(
+                limits, self._constraints, int(choices.max_bins), seed, features, earlier=earlier
+            )
             holder = self._given._holder()
             kind = VectorTrees if choices.vector_leaves else NewtonTrees
             learners = kind(samples, loss, trees, n_threads, holder)
-        return Booster(learners, samples, loss, settings, **resumed)
+        return Booster(learners, samples, loss, settings, earlier, score)
 
 
 def _few_groups(piece: Sample) -> list[int]:

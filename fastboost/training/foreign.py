@@ -14,6 +14,7 @@ from fastboost.data.table import Table
 from fastboost.jit import Team
 from fastboost.losses import Loss
 from fastboost.model.committee import Committee, ask
+from fastboost.model.forest import Forest
 from fastboost.records import Array, Floats
 from fastboost.rows.scored import ScoredRows
 from fastboost.training.gradient import Settings
@@ -89,6 +90,9 @@ class ForeignRegressors:
         self._estimator, self._samples, self._settings = estimator, samples, settings
         self._learners: list[Any] = []
         self.rows = ScoredRows(samples, loss, Team(1))
+
+    def resume(self, earlier: Forest, n_threads: int) -> None:
+        self.rows.resume(earlier, n_threads)
 
     def add_round(self, round_: int, subsample: Any) -> None:
         if subsample != 1:

@@ -40,6 +40,9 @@ class Regressors(Protocol):
     def may_reverse(self) -> bool:
         """Whether a round may be added with a negative factor."""
 
+    def resume(self, earlier: Forest, n_threads: int) -> None:
+        """Start the rows' scores from this model's."""
+
     def add_round(self, round_: int, subsample: Any) -> None:
         """Fit to a share of the derivatives, and add the result times the rate to their scores."""
 
@@ -113,7 +116,7 @@ class Booster:
             self.rows.set_scores(self._base)
         else:
             self._base = self._earlier.base
-            self.rows.resume(self._earlier, self.settings.n_threads)
+            self._learners.resume(self._earlier, self.settings.n_threads)
 
     def _measure(self) -> Figures:
         train, validation = self.rows.differentiate()

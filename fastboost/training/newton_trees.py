@@ -35,6 +35,7 @@ class TreeSettings(NamedTuple):
     seed: int = 0
     features: Ints | None = None  # those to split on; None for all
     impurity: int | None = None  # what splits lower in place of the loss, if rows have labels
+    earlier: Forest | None = None  # the model that these trees will follow
 
 
 class Holder:
@@ -55,7 +56,7 @@ class Holder:
         settings: TreeSettings,
         n_threads: int,
     ) -> tuple[Scored, Grower]:
-        limits, constraints, _, seed, _, impurity = settings
+        limits, constraints, _, seed, _, impurity, _ = settings
         rows = ThreadRows(samples, binning, loss, limits.max_leaves, n_threads, self._labels)
         return rows, Crews(rows, binning, limits, constraints, seed, impurity)
 
@@ -79,7 +80,10 @@ class NewtonTrees:
         holder: Holder,
     ) -> None:
         limits, self._n_features = settings.limits, samples[0].table.n_features
-        useful, self._features = without_idle_features(samples, limits.min_rows, settings.features)
+        needed = _split_features(settings.earlier) if settings.earlier else None
+        useful, self._features = without_idle_features(
+            samples, limits.min_rows, settings.features, needed
+        )
         is_wide = self._n_features > WIDE_FEATURES
         bin_limits = BinLimits(settings.max_bins, is_wide, limits.min_level_rows)
         self._binning = holder.fit_bins(useful[0], bin_limits, n_threads)
@@ -87,6 +91,10 @@ class NewtonTrees:
         self.rows, self._grower = holder.hold(useful, self._binning, loss, settings, n_threads)
         self._seed, self.may_reverse = settings.seed, settings.constraints.directions is None
         self.trees: list[bytes] = []  # of GROWING_NODE
+
+    def resume(self, earlier: Forest, n_threads: int) -> None:
+        places = np.searchsorted(self._features, np.arange(self._n_features))
+        self.rows.resume(earlier.renumbered(places, len(self._features)), n_threads)
 
     def add_round(self, round_: int, subsample: Any = 1.0) -> None:
         if subsample != 1:
@@ -96,6 +104,10 @@ class NewtonTrees:
     def model(self, base: Floats, n_rounds: int) -> Forest:
         grown = _assemble(base, self.trees[: n_rounds * len(base)], self._binning)
         return grown.renumbered(self._features, self._n_features)
+
+
+def _split_features(forest: Forest) -> Ints:
+    return forest.trees.nodes["feature"][forest.trees.nodes["left"] > 0]
 
 
 def _narrowed(constraints: Constraints, features: Ints) -> Constraints:

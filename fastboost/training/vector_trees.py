@@ -48,6 +48,9 @@ class VectorTrees:
         self._seed, self._factors = settings.seed, np.empty(loss.n_outputs)
         self._values: list[Floats] = []
 
+    def resume(self, earlier: Forest, n_threads: int) -> None:
+        self.rows.resume(earlier, n_threads)
+
     def add_round(self, round_: int, subsample: Any) -> None:
         draw_contrast(self._seed, round_, np.empty(len(self._factors), np.bool_), self._factors)
         self.rows.project(self._factors)

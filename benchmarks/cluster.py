@@ -82,10 +82,12 @@ def traffic(model, X, y):
     """For each tree: round trips, and bytes from and to one worker."""
     seen, ask = Counter(), Shares._ask
 
-    async def counted(self, line, *question):
-        sent = len(pickle.dumps((self._journal[line.n_obeyed :], *question)))
-        answer = await ask(self, line, *question)
-        seen.update({"round trips": 1, "bytes from": answer.nbytes, "bytes to": sent})
+    async def counted(self, line, questions):
+        sent = len(pickle.dumps((self._journal[line.n_obeyed :], questions)))
+        answer = await ask(self, line, questions)
+        seen.update(
+            {"round trips": 1, "bytes from": sum(a.nbytes for a in answer), "bytes to": sent}
+        )
         return answer
 
     with mock.patch.object(Shares, "_ask", counted):

@@ -19,7 +19,7 @@ def local_cluster(n_workers, threads_per_worker=1):
         host="127.0.0.1",
         dashboard_address=None,
         scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-        worker_dashboard_address=None,
+        worker_dashboard_address="127.0.0.1:0",
     )
 
 

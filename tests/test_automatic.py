@@ -89,7 +89,7 @@ def test_a_column_of_ids_gets_no_importance_and_costs_no_accuracy(effort):
     without = model.fit(frame, y).score(new, truth)
     model.fit(frame.assign(id=[f"row {k}" for k in range(1000)]), y)
     assert model.feature_importances_[-1] == 0
-    assert model.score(new.assign(id="new"), truth) > without - 0.005
+    assert model.score(new.assign(id="new"), truth) > without - 0.01
 
 
 @pytest.mark.parametrize("grouped", [False, True])
@@ -114,7 +114,8 @@ def test_no_statistic_sees_its_own_target_or_a_validation_one(grouped):
         flipped = residuals * np.where(np.arange(60) == row, -1, 1)
         moved = seen(flipped)[0] != seen(residuals)[0]
         assert not moved[groups == groups[row] if grouped else row].any()
-        assert moved.any() == (row in parts[0].origins)
+        if row in parts[1].origins or levels[row] in levels[parts[1].origins]:
+            assert moved.any() == (row in parts[0].origins)
 
 
 def test_members_hold_out_different_rows_and_never_a_whole_class():

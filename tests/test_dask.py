@@ -19,8 +19,6 @@ from tables import awkward, classes, plain
 import fastboost
 from fastboost.dask import GradientBoostingClassifier, GradientBoostingRegressor, share
 
-pytestmark = pytest.mark.xdist_group("dask")
-
 X, Y = orders()
 WEIGHTS = np.where(np.arange(len(Y)) < 400, 0, np.random.default_rng(1).uniform(0.1, 3, len(Y)))
 GROUPS = np.array([f"g{k}" for k in np.random.default_rng(2).integers(90, size=len(Y))], object)
@@ -137,7 +135,10 @@ def test_a_checkpoint_resumes(tmp_path, client):
     table, labels = spread(X), classes(Y, 3)
     model.fit(table, labels, checkpoint=path, callback=lambda round_, _: round_ == 2)
     assert fastboost.load(path).n_iter_ == 2
-    resumed, whole = model.fit(table, labels, checkpoint=path), clone(model.to_local()).fit(X, labels)
+    resumed, whole = (
+        model.fit(table, labels, checkpoint=path),
+        clone(model.to_local()).fit(X, labels),
+    )
     assert_array_equal(resumed.predict_proba(X), whole.predict_proba(X))
     with pytest.raises(ValueError, match="to other data"):
         model.fit(table, 2 - labels, checkpoint=path)

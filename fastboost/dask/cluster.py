@@ -1,5 +1,6 @@
 """One fit's use of a Dask client."""
 
+import asyncio
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, Self
@@ -9,6 +10,9 @@ from weakref import WeakSet
 import dask
 from dask.delayed import Delayed
 from distributed import Client, Future, get_client
+from distributed.actor import ProxyRPC
+
+_SECONDS_TO_REACH = 3
 
 
 class Cluster:
@@ -24,6 +28,7 @@ class Cluster:
         if self.client.asynchronous:
             raise ValueError("fit blocks, so it needs a Client with asynchronous=False.")
         self._futures: WeakSet[Future] = WeakSet()
+        self._is_direct = self.client.direct_to_workers
 
     def __enter__(self) -> Self:
         return self
@@ -54,6 +59,32 @@ class Cluster:
                 raise error
         holders = self.client.who_has(futures)
         return [next(iter(holders.get(future.key, ())), None) for future in futures]
+
+    async def call_actor(self, actor: Future, worker: str, message: bytes, is_brief: bool) -> Any:
+        """Its method `run`. None if it is not there. A brief call skips the worker's thread pool.
+
+        `distributed.Actor` sends the same, but through the default client, and can hang on errors.
+        """
+        call = {"function": "run", "args": [message], "kwargs": {"separate_thread": not is_brief}}
+        try:
+            reply = await (await self._line_to(worker)).actor_execute(actor=actor.key, **call)
+        except (OSError, KeyError):
+            return None
+        if reply["status"] != "OK":
+            raise reply["exception"]
+        return reply["result"]
+
+    async def _line_to(self, worker: str) -> Any:
+        """Through the scheduler, if a firewall or the client's settings demand it."""
+        if self._is_direct is None:
+            try:
+                await asyncio.wait_for(self.client.rpc(worker).identity(), _SECONDS_TO_REACH)
+                self._is_direct = True
+            except OSError:
+                self._is_direct = False
+        return (
+            self.client.rpc(worker) if self._is_direct else ProxyRPC(self.client.scheduler, worker)
+        )
 
     def threads(self) -> dict[str, int]:
         """By worker. It waits for there to be one."""

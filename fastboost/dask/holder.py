@@ -9,7 +9,7 @@ import numpy as np
 from fastboost.dask.partitions import split_rows
 from fastboost.dask.sample import SpreadSample, columns_of
 from fastboost.dask.shard import CLASSES, TREES, Layout
-from fastboost.dask.share import added
+from fastboost.dask.share import Question
 from fastboost.dask.shares import Shares
 from fastboost.dask.statistics import SpreadStatistics
 from fastboost.dask.trees import ClusterTrees, leaves_on_workers
@@ -78,7 +78,7 @@ class ClusterRows:
     def __init__(self, shares: Shares, kind: int, samples: list[Sample], loss: Loss) -> None:
         self.shares, self._kind, self._samples = shares, kind, samples
         self._total_weights = [loss.total_weight(sample) for sample in samples]
-        self.scales = np.empty((loss.n_outputs, 2))
+        self.scales, self._counts_root = np.zeros((loss.n_outputs, 2)), kind == TREES
 
     def set_scores(self, base: Floats) -> None:
         self.shares.order("set_scores", self._kind, base)
@@ -89,26 +89,32 @@ class ClusterRows:
         self.set_scores(np.zeros_like(forest.base))
 
     def scores(self, sample: int) -> Floats:
-        return np.ascontiguousarray(self._in_order("scores", sample).T)
+        (scores,) = self.shares.ask(Question("scores", (self._kind, sample), np.hstack))
+        return np.ascontiguousarray(_in_order(scores).T)
 
     def sample(self, seed: int, round_: int, rate: Any) -> None:
         self.shares.order("sample", seed, round_, float(rate))
+        self._counts_root, self.trees.root = False, None
 
     def differentiate(self) -> Losses:
+        """The scales seldom change, so the same round trip counts the next root in the old ones."""
         self.shares.order("differentiate", self._kind)
-        sums, n_train = self._in_order("block_sums"), self.shares.layout.n_train
-        train, validation = np.split(sums, [-(-n_train // BLOCK_ROWS)], axis=1)
+        questions, earlier = (
+            [Question("block_sums", (self._kind,), np.hstack)],
+            self.scales[0].copy(),
+        )
+        if self._counts_root and earlier.all():
+            self.shares.order("start", 0)
+            questions.append(Question("histograms", ([0],)))
+        (sums, *root), n_train = self.shares.ask(*questions), self.shares.layout.n_train
+        train, validation = np.split(_in_order(sums), [-(-n_train // BLOCK_ROWS)], axis=1)
         sizes = checked_sizes(train[1:].sum(axis=1).reshape(-1, 2))
         self.scales[:] = scales_for(sizes, n_train.bit_length())
         self.shares.order("set_scales", self._kind, self.scales.copy())
-        means = [
-            s[0].sum() / w for s, w in zip((train, validation), self._total_weights, strict=False)
-        ]
-        return Losses(means[0], means[1] if len(means) > 1 else None)
-
-    def _in_order(self, method: str, *arguments: Any) -> Floats:
-        answers = self.shares.ask(np.hstack, method, self._kind, *arguments)
-        return answers[1:].take(np.argsort(answers[0], kind="stable"), axis=1)
+        self.trees.root = root[0] if root and (self.scales[0] == earlier).all() else None
+        weights = self._total_weights
+        held_out = validation[0].sum() / weights[1] if len(weights) > 1 else None
+        return Losses(train[0].sum() / weights[0], held_out)
 
     def _use_rows_of(self, samples: list[Any]) -> None:
         """Give the shares these targets, weights and offsets, beside the columns that they have."""
@@ -133,11 +139,17 @@ class ClusterClasses(ClusterRows):
     def sum_leaves(self, n_leaves: int) -> Floats:
         """Floats that come from fixed point add up exactly."""
         sums, owners = np.zeros((n_leaves, len(self.scales), 2)), self.trees.owners
-        np.add.at(sums, owners, self.shares.ask(added, "sum_leaves", len(owners)).swapaxes(0, 1))
+        (finer,) = self.shares.ask(Question("sum_leaves", (len(owners),)))
+        np.add.at(sums, owners, finer.swapaxes(0, 1))
         return sums.swapaxes(0, 1).copy()
 
     def add_steps(self, steps: Floats) -> None:
         self.shares.order("add_steps", steps.take(self.trees.owners, axis=1))
+
+
+def _in_order(numbered: Floats) -> Floats:
+    """Sort the columns by the first row, and drop that."""
+    return numbered[1:].take(np.argsort(numbered[0], kind="stable"), axis=1)
 
 
 def _survey(train: SpreadSample) -> Survey:
@@ -145,10 +157,10 @@ def _survey(train: SpreadSample) -> Survey:
     columns, weights, extremes, counts = zip(
         *train.each(_survey_piece, rows, reads_table=True), strict=True
     )
-    ends = np.column_stack([np.min(extremes, axis=0)[:, 0], np.max(extremes, axis=0)[:, 1]])
+    ends: Any = np.column_stack([np.min(extremes, axis=0)[:, 0], np.max(extremes, axis=0)[:, 1]])
     return Survey(
         DenseTable.of_columns(list(np.hstack(columns)), train.table.is_categorical),
-        None if train.weights is None else np.concatenate(weights, dtype=np.float64),
+        None if train.weights is None else np.concatenate(weights),
         ends if train.n_rows > SAMPLE_ROWS else np.empty((len(ends), 0)),
         {feature: stacked([own[feature] for own in counts]).sum(axis=0) for feature in counts[0]},
     )

@@ -40,7 +40,7 @@ class Shard:
         """With a `folder`, the bins that only partitions read are kept in a file there."""
         self._blocks = [blocks_of(own) for own in stretches]
         self._n_train_blocks = -(-layout.n_train // BLOCK_ROWS)
-        self._n_bins = int(layout.binning.first_bin[-1])
+        self._out = aligned_zeros((0, 2, layout.binning.first_bin[-1]), np.int64)
         self._file: mmap.mmap | None = None
         samples = [joined([stretch.rows for stretch in own]) for own in stretches if own]
         binned = self._join_bins([stretch for own in stretches for stretch in own], folder)
@@ -114,7 +114,9 @@ class Shard:
         self._classes.add_steps(steps)
 
     def _work(self, parents: list[int], nodes: list[int], n_histograms: int) -> Ints:
-        out = np.empty((n_histograms, 2, self._n_bins), np.int64)
+        if len(self._out) < n_histograms:  # fresh pages would cost more than a small node does
+            self._out = aligned_zeros((n_histograms, *self._out.shape[1:]), np.int64)
+        out = self._out[:n_histograms]
         split_and_count(self._crew, self._tree, np.array([parents, nodes]), out)
         return out
 

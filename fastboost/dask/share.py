@@ -1,7 +1,8 @@
 """The actor that holds a worker's share of a fit's rows, as a shard for each thread."""
 
 import pickle
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from distributed import get_worker
@@ -12,10 +13,22 @@ from fastboost.jit import map_threads
 from fastboost.losses.base import BLOCK_ROWS
 from fastboost.records import Array
 
-Call = tuple[str, tuple[Any, ...]]  # a method of Shard, and its arguments
+Order = tuple[str, tuple[Any, ...]]  # a method of Shard, and its arguments
 
 _MOST_SHARD_ROWS = 2**22  # bounds what is held twice while shards are built
 _MOST_RESIDENT_BINS = 2**28  # a larger share keeps one of its two copies of the bins in files
+
+
+def added(parts: list[Array]) -> Array:
+    return sum(parts[1:], parts[0])
+
+
+class Question(NamedTuple):
+    """A call of a method of Shard that changes nothing."""
+
+    method: str
+    arguments: tuple[Any, ...]
+    combine: Callable[[list[Array]], Array] = added  # on each worker, and then on the client
 
 
 class Share:
@@ -33,24 +46,25 @@ class Share:
             lambda part: Shard(layout, list(part), folder), list(parts), self._n_threads
         )
 
-    def run(self, message: bytes) -> Array | None:
-        """Obey the orders, then combine the shards' answers. None if it has missed some orders."""
-        n_earlier, orders, question, combine = pickle.loads(message)
+    def run(self, message: bytes) -> list[Array] | None:
+        """Obey the orders, then answer the questions. None if it has missed earlier orders."""
+        n_earlier, orders, questions = pickle.loads(message)
         if n_earlier != self._n_obeyed:  # Dask has made it anew
             return None
         self._n_obeyed += len(orders)
 
-        def answer(shard: Shard) -> Array:
-            for method, arguments in *orders, question:
-                result = getattr(shard, method)(*arguments)
+        def serve(shard: Shard) -> list[Array]:
+            for method, arguments in orders:
+                getattr(shard, method)(*arguments)
+            answers = [getattr(shard, method)(*arguments) for method, arguments, _ in questions]
             shard.rest()
-            return result
+            return answers
 
-        return combine(map_threads(answer, self._shards, self._n_threads))
+        return combined(questions, map_threads(serve, self._shards, self._n_threads))
 
 
-def added(parts: list[Array]) -> Array:
-    return sum(parts[1:], parts[0])
+def combined(questions: Sequence[Question], replies: list[list[Array]]) -> list[Array]:
+    return [q.combine([reply[k] for reply in replies]) for k, q in enumerate(questions)]
 
 
 def _dealt(stretches: list[Stretch], n_shards: int) -> list[list[Stretch]]:

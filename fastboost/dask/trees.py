@@ -5,21 +5,26 @@ from typing import Any
 
 import numpy as np
 
-from fastboost.dask.share import added
+from fastboost.dask.share import Question
 from fastboost.dask.shares import Shares
 from fastboost.jit import Team
+from fastboost.jit.known_type import remember_type
 from fastboost.records import MAX_LEAVES, Array, FixedPoint, Floats, Ints
 from fastboost.training.crews import make_growth
-from fastboost.training.grower import grow, tree_seed
+from fastboost.training.grower import Growth, grow, tree_seed
 from fastboost.training.newton_trees import TreeSettings
 
 _MOST_ANSWER_BYTES = 2**24
-_SHARE_AHEAD = 0.5  # of the splits that remain: a weaker leaf is likelier never to be split
+_SHARE_AHEAD = 0.7  # of the splits that remain: a weaker leaf is likelier never to be split
 
 
 def leaves_on_workers(max_leaves: int) -> int:
     """Any leaf may have been split ahead, in vain."""
     return min(2 * max_leaves, MAX_LEAVES)
+
+
+class _Growth(Growth):
+    """Python hands it to a kernel at every split, so it remembers its type."""
 
 
 class ClusterTrees:
@@ -29,6 +34,9 @@ class ClusterTrees:
     next. So they have a tree of their own, with other numbers, which may go on below its leaves.
     """
 
+    root: Ints | None = None  # the next tree's first histogram, if the rows have it already
+    owners: Ints  # for each leaf of the workers' latest tree, the grower's leaf
+
     def __init__(self, shares: Shares, scales: Floats, settings: TreeSettings) -> None:
         """`scales` is kept up to date by the rows."""
         self._shares, self._scales, self._settings = shares, scales, settings
@@ -37,7 +45,8 @@ class ClusterTrees:
         alone: Any = SimpleNamespace(
             n_planes=2, crews=[self], features_by_task=features, team=Team(1)
         )
-        self._growth = make_growth(alone, binning, settings.limits, settings.constraints)
+        self._growth = _Growth(*make_growth(alone, binning, settings.limits, settings.constraints))
+        remember_type(self._growth)
         self._most_ahead = _MOST_ANSWER_BYTES // (16 * int(binning.first_bin[-1]))
 
     def grow_round(self, round_: int) -> list[bytes]:
@@ -63,7 +72,10 @@ class ClusterTrees:
             histogram[:] = counted
 
     def fill_histogram(self, tree: Array, node: int, histogram: Ints) -> None:
-        histogram[:] = self._shares.ask(added, "histograms", [self._places[node]])[0]
+        counted, self.root = self.root, None
+        if counted is None:
+            (counted,) = self._shares.ask(Question("histograms", ([self._places[node]],)))
+        histogram[:] = counted[0]
 
     def refit_leaves(self, tree: Array) -> bool:
         return False
@@ -73,7 +85,7 @@ class ClusterTrees:
         for number, node in enumerate(leaves.tolist()):
             first = self._ahead[node][0] if node in self._ahead else self._places[node]
             owners[first : first + 1 + (node in self._ahead)] = number
-        self.owners = owners[owners >= 0]  # for each of the workers' leaves, the grower's
+        self.owners = owners[owners >= 0]
         self._shares.order("add_leaves", tree["value"][leaves][owners])
 
     def _likely_next(self, tree: Array) -> list[int]:
@@ -95,5 +107,5 @@ class ClusterTrees:
         n_left_rows = splits["left_packed"] & (1 << self._count_bits) - 1
         smaller = (lefts + (2 * n_left_rows > splits["n_rows"])).tolist()  # as the grower chooses
         self._shares.order("split", splits.tobytes(), [self._places[k] for k in nodes], smaller)
-        histograms = self._shares.ask(added, "histograms", smaller) if fill else [None]
+        histograms = self._shares.ask(Question("histograms", (smaller,)))[0] if fill else [None]
         self._ahead.update(zip(nodes, zip(lefts.tolist(), histograms, strict=True), strict=True))

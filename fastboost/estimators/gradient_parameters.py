@@ -51,8 +51,9 @@ PARAMETERS = """
         Try every cut of a numeric feature, or one at random.
     derived_columns : bool or "auto" (False)
         Add statistics of categories, and the pairs of columns that pay in a trial fit.
-    subsample : float, default=1.0
-        The chance that a row takes part in a round.
+    subsample : float or "auto", default=1.0
+        The chance that a row takes part in a round. "auto" speeds a large table up: each tree is
+        shaped by rows drawn by the size of their gradients, and its leaves are set from all.
     max_bins : int or "auto" (255)
         For each numeric feature; missing values have a bin of their own.
     categorical_features : "from_dtype", None, or list of names, indices or booleans
@@ -121,7 +122,7 @@ class GradientParameters(ForestEstimator):
     max_features: Any = "auto"
     splitter: str = "auto"
     derived_columns: bool | str = "auto"
-    subsample: float = 1.0
+    subsample: float | str = 1.0
     max_bins: Any = "auto"
     categorical_features: Any = "from_dtype"
     init: str | None = None
@@ -160,7 +161,7 @@ class GradientParameters(ForestEstimator):
         "max_time": p.POSITIVE | p.NONE,
         "checkpoint_interval": p.NON_NEGATIVE,
         "max_features": p.FLOAT_SHARE | p.AUTO,
-        "subsample": p.SHARE,
+        "subsample": p.SHARE | p.AUTO,
         "max_bins": p.integer(2, MAX_BINS) | p.AUTO,
         "line_search": p.BOOLEAN,
         "estimator": REGRESSOR | p.NONE,

@@ -7,6 +7,7 @@ from fastboost.jit.simd import add_in_any_order, as_int, prefetch
 from fastboost.records import WORD, Bools, Floats, Indices, Masks
 
 ROW_STREAM, FEATURE_STREAM, DIRECTION_STREAM = range(3)
+MOST_FACTOR = 255  # the rows that one sampled row may stand for
 _DRAWS_AHEAD = 16
 
 
@@ -32,6 +33,14 @@ def sample_rows(seed: int, rate: float, start: int, stop: int, sampled: Masks) -
         for bit in range(min(WORD, stop - first)):
             mask |= np.uint64(uniform(seed, first + bit) < rate) << np.uint64(bit)
         sampled[first // WORD] = mask
+
+
+@inner
+def thinning_factor(gradient: float, hessian: float, rates: tuple[float, float]) -> float:
+    """A whole number k, for a row that is kept one time in k and then counts k times."""
+    chance = abs(gradient) * rates[0] + hessian * rates[1]
+    # The nudge keeps rounding from deciding a first round, in which all rows may be alike.
+    return np.floor((1 + 1e-9) / min(max(chance, 1 / MOST_FACTOR), 1.0))
 
 
 @inner

@@ -11,6 +11,7 @@ from fastboost.kernels.quantile import mean_distance, weighted_quantile
 from fastboost.records import (
     Array,
     Floats,
+    Masks,
 )
 from fastboost.rows.worker import Worker
 
@@ -21,6 +22,7 @@ class Refit(NamedTuple):
     rows: Targets
     quantiles: Floats  # [output]
     trims: bool  # add the mean distance from it, each held within the output's first parameter
+    sampled: Masks  # [word]
     n_strips: int
     residuals: Floats  # [(value, weight), row], leaf after leaf
 
@@ -41,7 +43,7 @@ def set_to_quantiles(
         masses = refit.residuals[1, start - size : start]
         filled = 0
         for shard in range(0, len(workers), refit.n_strips):
-            sets, sampled = workers[shard].sets, workers[shard].sampled
+            sets, sampled = workers[shard].sets, refit.sampled
             entry, end = sets.spans[node, 0], sets.spans[node, 1]
             while entry < end:
                 entry, n_rows = rowsets.list_rows(sets, entry, end, sampled, listed)

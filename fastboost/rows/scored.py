@@ -56,14 +56,15 @@ class ScoredRows:
         return pairs[:, ::2], pairs[:, 1::2]
 
     def sample(self, seed: int, round_: int, rate: Any) -> None:
-        resample(self.team.board, seed, round_, float(rate), self.n_train, self._sampled)
+        if rate != "auto":  # which only trees can use
+            resample(self.team.board, seed, round_, float(rate), self.n_train, self._sampled)
 
     def sampled_rows(self) -> Ints:
         return np.flatnonzero(np.unpackbits(self._sampled.view(np.uint8), bitorder="little"))
 
     def differentiate(self) -> Losses:
-        sizes, n_train_blocks = self._evaluate(), self._n_train_blocks
-        self._scales[:] = scales_for(sizes, self._count_bits)
+        self._sizes, n_train_blocks = self._evaluate(), self._n_train_blocks
+        self._scales[:] = scales_for(self._sizes, self._count_bits)
         train = self._blocks.losses[:n_train_blocks].sum() / self._total_weights[0]
         if len(self._total_weights) == 1:
             return Losses(train, None)

@@ -18,9 +18,10 @@ from fastboost.records import (
     Masks,
 )
 from fastboost.rows.refit import Refit, set_to_quantiles
-from fastboost.rows.worker import Worker
+from fastboost.rows.thinning import Thinned, recount
+from fastboost.rows.worker import Worker, label_leaves
 
-Terms = tuple[Floats, FixedPoint]  # one output's derivatives, and their units
+Terms = tuple[Floats, FixedPoint, Masks]  # one output's derivatives, their units, the sampled rows
 
 
 @compiled_methods
@@ -32,6 +33,8 @@ class CrewRows(NamedTuple):
     scores: Floats  # [output, row]
     scales: Floats  # [output, (gradient, hessian)]
     count_bits: int
+    sampled: Masks  # [word]
+    thinned: Thinned
     workers: Pinned[Worker]
     partials: Ints  # [shard - 1, plane, bin]
     refit: Refit | None
@@ -50,10 +53,15 @@ class CrewRows(NamedTuple):
         _work(self, (tree, as_int(NO_NODE)), node, fill, histogram)
 
     def refit_leaves(self, tree: Array) -> bool:
+        thinned, output = self.thinned, self.output[0]
+        if thinned.is_on[0]:
+            factors, derivatives = thinned.factors[output, : thinned.n_rows], self.derivatives[output]
+            recount(self.board, self.workers, factors, derivatives, _units(self), tree)
         return _refit(self, self.refit, tree)
 
     def add_leaves(self, tree: Array) -> None:
-        _add_leaves(self.board, len(self.workers), self.workers, tree, self.scores[self.output[0]])
+        scores, is_labelled = self.scores[self.output[0]], self.thinned.is_on[0]
+        _add_leaves(self.board, len(self.workers), self.workers, tree, is_labelled, scores)
 
 
 @inner
@@ -64,7 +72,9 @@ def _units(rows: CrewRows) -> FixedPoint:
 
 @shared
 def _work(rows: CrewRows, split: tuple[Array, int], node: int, fill: bool, out: Ints) -> None:
-    n_tasks, source = len(rows.workers), (rows.derivatives[rows.output[0]], _units(rows))
+    n_tasks, output = len(rows.workers), rows.output[0]
+    sampled = rows.thinned.kept[output] if rows.thinned.is_on[0] else rows.sampled
+    source = rows.derivatives[output], _units(rows), sampled
     _split_and_count(rows.board, n_tasks, rows.workers, split, node, fill, source, out)
     if fill and len(rows.partials):
         _merge(rows.board, n_tasks, n_tasks, rows.partials, out)
@@ -105,7 +115,7 @@ def _split_and_count(
 @inner
 def _count(worker: Worker, members: Masks | None, node: int, source: Terms, out: Ints) -> None:
     if members is None:
-        _count_rows(worker, worker.sampled, node, source, out)
+        _count_rows(worker, source[2], node, source, out)
     else:  # each class overwrites the gradients of the one before, which nobody wants
         for k in range(len(members) - 1, -1, -1):
             _count_rows(worker, members[k], node, source, out[k + 1 : k + 3])
@@ -144,11 +154,14 @@ def _merge(task: int, n_tasks: int, partials: Ints, out: Ints) -> None:
 
 
 @parallel
-def _add_leaves(task: int, workers: Pinned[Worker], tree: Array, scores: Floats) -> None:
+def _add_leaves(
+    task: int, workers: Pinned[Worker], tree: Array, is_labelled: bool, scores: Floats
+) -> None:
     worker, n_leaves = workers[task], 0
+    if not is_labelled:
+        label_leaves(worker, tree)
     for node in range(len(tree)):
         if not tree[node].left:
-            rowsets.label_rows(worker.sets, node, n_leaves, worker.words[0], worker.leaves)
             worker.leaf_values[n_leaves] = tree[node].value
             n_leaves += 1
     start, stop = worker.scored

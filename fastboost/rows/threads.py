@@ -1,6 +1,7 @@
 """Training rows held in this process, and worked on by a team of threads."""
 
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -26,6 +27,7 @@ from fastboost.rows.plan import Plan, Work, plan_threads
 from fastboost.rows.refit import Refit
 from fastboost.rows.scored import ScoredRows
 from fastboost.rows.shards import CrewRows
+from fastboost.rows.thinning import chance_rates, make_thinned, thin
 from fastboost.rows.worker import Worker, make_marks, make_row_sets
 
 _LISTED_ROWS = 2048
@@ -66,6 +68,8 @@ class ThreadRows(ScoredRows):
         lists = build_lists(binned, self.n_train, binning.first_bin, self.plan.n_strips, n_threads)
         self.features_by_task = _share_features(panels, lists, self.plan)
 
+        self._max_leaves = max_leaves
+        self._thinned = make_thinned(loss.n_outputs, len(self._sampled), self.n_train)
         self._classes = self._members = None
         self.n_planes = 2
         if labels is not None:
@@ -74,6 +78,11 @@ class ThreadRows(ScoredRows):
         self.crews = [
             self._make_crew(binned, panels, lists, max_leaves) for _ in range(self.plan.n_crews)
         ]
+
+    def sample(self, seed: int, round_: int, rate: Any) -> None:
+        super().sample(seed, round_, rate)
+        if rate == "auto":
+            self._thin(seed, round_, self._sizes, self.n_train, first_row=0)
 
     def restart(self, weights: Floats) -> None:
         """Give the training rows new weights and scores of 0, and differentiate there."""
@@ -93,11 +102,18 @@ class ThreadRows(ScoredRows):
     def _bin(self, samples: list[Sample], binning: Binning, n_threads: int) -> Binned:
         return apply_bins([sample.table for sample in samples], binning, n_threads)
 
+    def _thin(self, seed: int, round_: int, sizes: Floats, n_rows: int, first_row: int) -> None:
+        """`sizes` and `n_rows` are those of the whole table, of which these rows may be a part."""
+        rates, draw = chance_rates(sizes, n_rows, self._max_leaves), (seed, round_, first_row)
+        self._thinned.is_on[0] = rates is not None
+        if rates is not None:
+            thin(self.team.board, draw, rates, self.arrays.derivatives, self._thinned)
+
     def _make_refit(self) -> Refit | None:
         if self._loss.leaf_quantiles is None:
             return None
         quantiles, residuals = self._loss.leaf_quantiles, np.empty((2, self.n_train))
-        return Refit(self.arrays, quantiles, self._loss.trims_leaves, self.plan.n_strips, residuals)
+        return Refit(self.arrays, quantiles, self._loss.trims_leaves, self._sampled, self.plan.n_strips, residuals)
 
     def _make_crew(
         self, binned: Binned, panels: Panels, lists: list[Lists], max_leaves: int
@@ -113,7 +129,6 @@ class ThreadRows(ScoredRows):
                     binned,
                     panels,
                     own_lists if (binned.storage != BYTES).any() else None,
-                    self._sampled,
                     self._members,
                     words=(first, end),
                     strip=strip,
@@ -125,6 +140,7 @@ class ThreadRows(ScoredRows):
                     cells=aligned_zeros((2 * (FIRST_MEMBER_CELL + n_bins),), np.int64),
                     leaves=aligned_zeros(((end - first) * WORD,), np.uint16),
                     leaf_values=aligned_zeros((max_leaves,), np.float64),
+                    leaf_sums=aligned_zeros((2 * max_leaves,), np.int64),
                 )
                 for strip, own_lists, own_rows in zip(
                     plan.strips, lists, pairwise(scored.tolist()), strict=True
@@ -136,6 +152,8 @@ class ThreadRows(ScoredRows):
             self.arrays.scores,
             self._scales,
             self._count_bits,
+            self._sampled,
+            self._thinned,
             Pinned(workers),
             partials,
             self._make_refit(),

@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastboost.jit import aligned_zeros
+from fastboost.jit import aligned_zeros, inner
 from fastboost.kernels.partition import ENTRIES_AHEAD, Marks
+from fastboost.kernels.rowsets import label_rows
 from fastboost.records import (
     WORD,
     Array,
@@ -29,7 +30,6 @@ class Worker(NamedTuple):
     binned: Binned  # shared
     panels: Panels  # shared
     lists: Lists | None  # those of its strip; None if all features are in panels
-    sampled: Masks  # [word], shared
     members: Masks | None  # [class, word], shared: the sampled rows, if classes are counted apart
     words: tuple[int, int]  # the shard
     strip: tuple[int, int]
@@ -41,6 +41,17 @@ class Worker(NamedTuple):
     cells: Ints  # all zero between calls
     leaves: Array  # [row of the shard]
     leaf_values: Floats
+    leaf_sums: Ints  # [2 * leaf + (gradient, packed)]; all zero between calls
+
+
+@inner
+def label_leaves(worker: Worker, tree: Array) -> None:
+    """Write each row's leaf, counting only leaves."""
+    n_leaves = 0
+    for node in range(len(tree)):
+        if not tree[node].left:
+            label_rows(worker.sets, node, n_leaves, worker.words[0], worker.leaves)
+            n_leaves += 1
 
 
 def make_marks(binned: Binned) -> Marks:

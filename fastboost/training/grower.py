@@ -59,7 +59,7 @@ def grow(rows: TreeRows, growth: Growth, output: int, seed: int) -> int:
         step = _next_step(growth, units, seed, step)
         if step.node == NO_NODE:
             refitted = rows.refit_leaves(tree[: step.n_nodes])
-            _finish(growth, step.n_nodes, refitted)
+            _finish(growth, units, step.n_nodes, refitted)
             rows.add_leaves(tree[: step.n_nodes])
             return step.n_nodes
         (smaller, larger), slots = step.siblings, step.slots
@@ -80,7 +80,6 @@ def _next_step(growth: Growth, units: FixedPoint, seed: int, done: Step) -> Step
             _open(growth, done, objective, seed)
         node = _next_leaf(growth, n_nodes)
     if node == NO_NODE:
-        _set_values(tree[:n_nodes], objective, units)
         return Step(node, done.siblings, done.slots, False, n_nodes)
     siblings = _branch(growth, node, n_nodes, objective)
     slots = _slots_for_children(growth, tree[node], objective)
@@ -224,28 +223,22 @@ def _open(growth: Growth, step: Step, objective: Objective, seed: int) -> None:
             _release(growth.free_slots, slots[k])
 
 
-@inner
-def _set_values(tree: Array, objective: Objective, units: FixedPoint) -> None:
-    """Convert from fixed point: each node's Newton step, and each split's gain."""
-    step_unit = units.hessian_scale / units.gradient_scale
-    for number in range(len(tree)):
-        node = tree[number]
-        node.value = step_unit * _step(node, node, objective)
-        node.gain *= step_unit / units.gradient_scale
-
-
 @kernel
-def _finish(growth: Growth, n_nodes: int, refitted: bool) -> None:
-    """Bring leaves that the rows have refitted back in order, and apply the learning rate."""
-    tree = growth.tree[:n_nodes]
+def _finish(growth: Growth, units: FixedPoint, n_nodes: int, refitted: bool) -> None:
+    """Give each node its value, and convert from fixed point. Refitted leaves are put in order."""
+    tree, objective = growth.tree[:n_nodes], splits.objective_in(units, growth.limits)
+    step_unit = units.hessian_scale / units.gradient_scale
     if refitted:
         constraints.average_upward(tree)
         tree[0].low, tree[0].high = -np.inf, np.inf
     for number in range(n_nodes):
         node = tree[number]
-        if refitted and node.left:
+        if not refitted:
+            node.value = step_unit * _step(node, node, objective)
+        elif node.left:
             constraints.bound_children(tree, number, _direction(growth, node))
         node.value *= growth.limits.learning_rate
+        node.gain *= step_unit / units.gradient_scale
 
 
 @inner

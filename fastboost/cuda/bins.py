@@ -10,6 +10,7 @@ from fastboost.data.table import Table
 from fastboost.jit.gpu.launch import card_kernel
 from fastboost.jit.gpu.machine import card, to_card, xp
 from fastboost.jit.gpu.threads import own_share
+from fastboost.jit.simd import as_int
 from fastboost.records import MAX_BINS, MISSING_BIN, Array, Binning, Bools, Indices, Ints
 
 BYTES_PER_CELL = 16  # of a histogram
@@ -80,5 +81,5 @@ def _fill_panels(by_feature: Array, panels: Indices) -> None:
         panel, row, word = cell // (n_rows * n_words), cell // n_words % n_rows, cell % n_words
         first, codes = COLUMNS_PER_WORD * (panel * n_words + word), 0
         for byte in range(min(COLUMNS_PER_WORD, len(by_feature) - first)):
-            codes |= min(np.int64(by_feature[first + byte, row]), OVERFLOW) << 8 * byte
+            codes |= min(as_int(by_feature[first + byte, row]), OVERFLOW) << 8 * byte
         panels[panel, row, word] = codes

@@ -16,7 +16,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import fastboost
-from fastboost import GradientBoostingClassifier, GradientBoostingRanker, GradientBoostingRegressor
+from fastboost import (
+    AdaBoostClassifier,
+    GradientBoostingClassifier,
+    GradientBoostingRanker,
+    GradientBoostingRegressor,
+)
 
 pytest.importorskip("numba_cuda")
 pytestmark = pytest.mark.filterwarnings("ignore::numba.NumbaWarning")
@@ -176,6 +181,29 @@ def test_a_warm_start_and_a_scorer():
     whole = classifier(n_estimators=2, **scored)().fit(X, y > 0)
     assert_array_equal(raw(model, X[:999]), raw(whole, X[:999]))
     assert_array_equal(model.history_["score"], whole.history_["score"])
+
+
+@pytest.mark.parametrize(("n_classes", "criterion"), [(2, "gini"), (3, "gini"), (3, "error")])
+@pytest.mark.parametrize("make_table", [table, partial(with_text, 7)], ids=["numbers", "text"])
+def test_adaboost_finds_the_processors_stumps(n_classes, criterion, make_table):
+    X, y = make_table()
+    labels = np.digitize(y, np.quantile(y, np.arange(1, n_classes) / n_classes))
+    make = partial(AdaBoostClassifier, n_estimators=5 if IS_SIMULATED else 40, criterion=criterion)
+    ours, theirs = (make(device=d).fit(X, labels, uneven()) for d in ("cuda", "cpu"))
+    for own, other in zip(ours.estimators_, theirs.estimators_, strict=True):
+        assert (repr(own), own.missing_left) == (repr(other), other.missing_left)
+    assert_allclose(ours.estimator_errors_, theirs.estimator_errors_, rtol=1e-11)
+
+
+def test_adaboost_on_a_perfect_feature_and_on_none():
+    X, y = np.arange(12.0)[:, None], np.arange(12) > 3
+    assert AdaBoostClassifier(device="cuda").fit(X, y).estimators_[0].threshold == 3.5
+    with pytest.warns(UserWarning, match="no better than chance"):
+        assert AdaBoostClassifier(device="cuda").fit(0 * X, y).predict(X).all()
+    with pytest.raises(ValueError, match="other than stumps"):
+        AdaBoostClassifier(device="cuda", max_depth=2).fit(X, y)
+    with pytest.raises(ValueError, match="sparse"):
+        AdaBoostClassifier(device="cuda").fit(sparse.csr_array(X), y)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.int64])

@@ -1,11 +1,12 @@
 """Histograms on the card. Blocks count in shared memory, and add their counts to common cells."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from fastboost.cuda.bins import COLUMNS_PER_WORD, OVERFLOW
 from fastboost.cuda.job import Job, rows_of, units_of, wants_histograms
+from fastboost.cuda.wide_sums import add_wide, read_wide
 from fastboost.jit import inner
 from fastboost.jit.gpu.launch import card_kernel
 from fastboost.jit.gpu.threads import (
@@ -62,17 +63,15 @@ def count_rows(job: Job, cells: Cells) -> None:
             for turn in range(COLUMNS_PER_WORD):
                 byte = (turn + seat) & 3  # a warp then meets every column, and so each bank once
                 cell = ((codes >> 8 * byte & 255) * n_words + word) * COLUMNS_PER_WORD + byte
-                _add_in_halves(halves, cell, size, gradient)
-                _add_in_halves(halves, 2 * size + cell, size, packed)
+                add_wide(halves, cell, size, gradient)
+                add_wide(halves, 2 * size + cell, size, packed)
     barrier()
 
     for plane in range(2):
         for cell in own_share_in_block(size):
-            low, high = halves[2 * plane * size + cell], halves[(2 * plane + 1) * size + cell]
-            if low or high:
-                atomic_add(
-                    cells.by_code, (panel, plane, cell), np.int64(high) << 32 | np.int64(low)
-                )
+            total = read_wide(halves, 2 * plane * size + cell, size)
+            if total:
+                atomic_add(cells.by_code, (panel, plane, cell), total)
 
 
 @inner
@@ -85,16 +84,6 @@ def _load(job: Job, panel: int, row: int, word: int) -> tuple[int, int, int]:
 def _sums_of(job: Job, row: int) -> tuple[int, int]:
     units, pairs = units_of(job), job.derivatives[job.state[0].output]
     return fixed_point(pairs, row, units.gradient_scale, units.hessian_scale, units.count_bits)
-
-
-@inner
-def _add_in_halves(halves: Any, low_at: int, gap: int, value: int) -> None:
-    """Shared memory has atomic sums of only 32 bits, so the carry is added by hand."""
-    low = np.uint32(value & 0xFFFFFFFF)
-    before = atomic_add(halves, np.uint32(low_at), low)
-    high = np.uint32((value >> 32) + (np.uint32(before + low) < low) & 0xFFFFFFFF)
-    if high:
-        atomic_add(halves, np.uint32(low_at + gap), high)
 
 
 @card_kernel()

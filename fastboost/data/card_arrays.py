@@ -6,7 +6,7 @@ import numpy as np
 
 
 def is_on_card(values: Any) -> bool:
-    return hasattr(type(values), "__cuda_array_interface__")
+    return hasattr(values, "__cuda_array_interface__")
 
 
 def on_host(values: Any) -> Any:

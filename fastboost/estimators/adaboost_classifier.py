@@ -15,10 +15,12 @@ from fastboost.estimators import parameters as p
 from fastboost.estimators.adaboost import PARAMETERS, AdaBoost
 from fastboost.estimators.base import BoostedClassifier
 from fastboost.estimators.conformal import Sets
+from fastboost.estimators.devices import DEVICE, OnDevice
 from fastboost.estimators.learner import CLASSIFIER
 from fastboost.kernels.impurity import ERROR
 from fastboost.model.forest import Forest
 from fastboost.records import Array, Floats
+from fastboost.rows.sorted import SortedRows
 from fastboost.training.adaboost import History, Reweighted, Settings, Voters, boost
 from fastboost.training.progress import Progress
 from fastboost.training.stumps import Stumps
@@ -26,7 +28,7 @@ from fastboost.training.weak_trees import Shape
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class AdaBoostClassifier(BoostedClassifier, Sets, AdaBoost):
+class AdaBoostClassifier(BoostedClassifier, Sets, OnDevice, AdaBoost):
     __doc__ = f"""Discrete AdaBoost; SAMME for more than two classes.
 
     Parameters
@@ -39,7 +41,7 @@ class AdaBoostClassifier(BoostedClassifier, Sets, AdaBoost):
         What a split minimises: Gini impurity, as in scikit-learn, or the weighted error.
     resample : bool, default=False
         Fit each learner to rows drawn in proportion to their weights. An estimator that takes no
-        weights always is.{PARAMETERS}
+        weights always is.{DEVICE}{PARAMETERS}
     history_ : dict of ndarray
         For each round, `epsilon`, `alpha`, `bound`, `train_error`, and `validation_error` if
         there are validation rows.
@@ -106,13 +108,25 @@ class AdaBoostClassifier(BoostedClassifier, Sets, AdaBoost):
         shape = super()._shape()
         return shape._replace(impurity=ERROR) if shape and self.criterion == "error" else shape
 
+    def _lacking_on_card(self) -> dict[str, bool]:
+        is_stump = (shape := self._shape()) and shape.is_plain_stump
+        return {"learners other than stumps": not is_stump, "resample": bool(self.resample)}
+
+    def _stump_holder(self) -> type[SortedRows]:
+        if self.device == "cpu":
+            return SortedRows
+        from fastboost.cuda.sorted import CardSortedRows
+
+        return CardSortedRows
+
     def _boost(
         self, samples: list[Sample], classes: Array | None, settings: Settings, progress: Progress
     ) -> tuple[Forest, str, History]:
         assert classes is not None
         voters: Voters
         if (shape := self._shape()) and shape.is_plain_stump and not settings.resamples:
-            voters = Stumps(samples, len(classes), shape.impurity != ERROR, settings.n_threads)
+            gini, holder = shape.impurity != ERROR, self._stump_holder()
+            voters = Stumps(samples, len(classes), gini, settings.n_threads, holder)
         else:
             voters = Reweighted(self._learners(samples, classes, settings), samples[0])
         forest, history = boost(voters, samples, len(classes), settings, progress)

@@ -55,7 +55,10 @@ class CrewRows(NamedTuple):
     def refit_leaves(self, tree: Array) -> bool:
         thinned, output = self.thinned, self.output[0]
         if thinned.is_on[0]:
-            factors, derivatives = thinned.factors[output, : thinned.n_rows], self.derivatives[output]
+            factors, derivatives = (
+                thinned.factors[output, : thinned.n_rows],
+                self.derivatives[output],
+            )
             recount(self.board, self.workers, factors, derivatives, _units(self), tree)
         return _refit(self, self.refit, tree)
 

@@ -4,6 +4,7 @@ This is minimal variance sampling (Ibragimov and Gusev, 2019). A row is kept wit
 proportion to its derivatives, and then stands for as many rows as were likely dropped.
 """
 
+import os
 from typing import NamedTuple
 
 import numpy as np
@@ -14,10 +15,11 @@ from fastboost.kernels.sampling import MOST_FACTOR, ROW_STREAM, derive, thinning
 from fastboost.records import WORD, Array, Bools, Bytes, FixedPoint, Floats, Masks
 from fastboost.rows.worker import Worker, label_leaves
 
-import os
 ROWS_PER_LEAF = int(os.environ.get("RPL", 4096))
 _LARGEST_SHARE = 0.5  # a larger sample costs more to draw than it saves
-_HESSIAN_SHARE = float(os.environ.get("HS", 0.2))  # of a mean row's size; without it, a row could outweigh all hessians
+_HESSIAN_SHARE = float(
+    os.environ.get("HS", 0.2)
+)  # of a mean row's size; without it, a row could outweigh all hessians
 _BLOCK_ROWS = 16 * WORD
 _RECIPROCALS = 1 / np.arange(MOST_FACTOR + 1).clip(1)
 

@@ -113,7 +113,14 @@ class ThreadRows(ScoredRows):
         if self._loss.leaf_quantiles is None:
             return None
         quantiles, residuals = self._loss.leaf_quantiles, np.empty((2, self.n_train))
-        return Refit(self.arrays, quantiles, self._loss.trims_leaves, self._sampled, self.plan.n_strips, residuals)
+        return Refit(
+            self.arrays,
+            quantiles,
+            self._loss.trims_leaves,
+            self._sampled,
+            self.plan.n_strips,
+            residuals,
+        )
 
     def _make_crew(
         self, binned: Binned, panels: Panels, lists: list[Lists], max_leaves: int

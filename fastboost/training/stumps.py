@@ -11,10 +11,17 @@ from fastboost.rows.sorted import Cut, SortedRows
 class Stumps:
     """AdaBoost's `Voters`. They keep the weights themselves, and change as few as they can."""
 
-    def __init__(self, samples: list[Sample], n_classes: int, gini: bool, n_threads: int) -> None:
+    def __init__(
+        self,
+        samples: list[Sample],
+        n_classes: int,
+        gini: bool,
+        n_threads: int,
+        holder: type[SortedRows] = SortedRows,
+    ) -> None:
         self._n_features, self._n_threads = samples[0].table.n_features, n_threads
         self._samples, self._features = without_idle_features(samples, 1)
-        self._rows = SortedRows(self._samples[0], n_classes, gini, n_threads)
+        self._rows = holder(self._samples[0], n_classes, gini, n_threads)
         self._cuts: list[Cut] = []
         self.team = self._rows.team
 

@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
+from importlib.metadata import version
 from typing import Any
 from unittest.mock import patch
 
@@ -89,7 +90,7 @@ class CardKernel:
     def _compiled(self, kind: Any, target: tuple[int, int]) -> tuple[str, bytes]:
         if self._cache is None:
             return self.machine_code(kind, target)
-        variant = str(kind), target, cuda.__version__, xp.cuda.runtime.driverGetVersion()
+        variant = str(kind), target, version("numba-cuda"), xp.cuda.runtime.driverGetVersion()
         return self._cache.remembered(variant, lambda: self.machine_code(kind, target))
 
     def _simulate(self, args: tuple[Any, ...], shape: tuple[int, int, int]) -> None:
@@ -113,6 +114,7 @@ class _Launch:
     def __call__(self, *last: int) -> None:
         if last:
             self._words[-len(last) :] = last
+        xp.cuda.runtime.setDevice(0)  # a new thread has no context until it asks for one
         xp.cuda.driver.launchKernel(*self._shape, *self._rest)
 
 

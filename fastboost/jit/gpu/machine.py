@@ -83,7 +83,11 @@ def send(staged: Any, out: Any) -> None:
 def address_of(array: Any) -> int:
     array = array.raw if isinstance(array, Records) else array
     assert array.flags.c_contiguous
-    return array.ctypes.data if IS_SIMULATED else array.data.ptr
+    if IS_SIMULATED:
+        return array.ctypes.data
+    if array.size and array.data.device_id != 0:
+        raise ValueError("fastboost uses the first GPU. Choose another with CUDA_VISIBLE_DEVICES.")
+    return array.data.ptr
 
 
 def remade(record: tuple[Any, ...], fields: Any) -> Any:

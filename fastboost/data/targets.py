@@ -12,6 +12,8 @@ from fastboost.data.card_arrays import on_host
 from fastboost.data.values import UnreadableError, Values, read_array
 from fastboost.records import MAX_CLASSES, MAX_TARGET, Array, Bools, Floats, Ints
 
+_FEW_CLASSES, _ROWS_FOR_A_GUESS = 8, 4096
+
 
 def read_numbers(y: Any, n_rows: int, argument: str, limit: float = MAX_TARGET) -> Floats:
     vector = _vector(y, n_rows, argument)
@@ -91,12 +93,30 @@ def learn_classes(y: Any, n_rows: int) -> tuple[Array, Array]:
     is_text = labels.dtype.kind == "U" or isinstance(labels[0], str)
     if not is_text and labels.dtype.kind not in "biuf":
         raise ValueError(f"y has labels such as {labels[0]!r}. Make them text or integers.")
-    classes = np.unique(labels)
+    classes, positions = _few_classes(labels) or _any_classes(labels)
     # Two copies, lest so few labels look like a regression target to scikit-learn.
     check_classification_targets(np.tile(classes, 2))
     if len(classes) > MAX_CLASSES:
         raise ValueError(f"y has {len(classes):,} classes; the limit is {MAX_CLASSES:,}.")
-    return classes, np.searchsorted(classes, labels).astype(np.uint16)
+    return classes, positions.astype(np.uint16)
+
+
+def _any_classes(labels: Array) -> tuple[Array, Array]:
+    classes = np.unique(labels)
+    return classes, np.searchsorted(classes, labels)
+
+
+def _few_classes(labels: Array) -> tuple[Array, Array] | None:
+    """A comparison for each class is ten times faster, if a few rows show them all."""
+    classes = np.unique(labels[:: len(labels) // _ROWS_FOR_A_GUESS + 1])
+    if len(classes) > _FEW_CLASSES or labels.dtype.kind not in "biuf":
+        return None
+    positions, n_matched = np.zeros(len(labels), np.uint8), 0
+    for position, label in enumerate(classes):
+        matches = labels == label
+        positions += matches * np.uint8(position)
+        n_matched += int(np.count_nonzero(matches))
+    return (classes, positions) if n_matched == len(labels) else None
 
 
 def read_classes(

@@ -1,4 +1,4 @@
-"""The grower's decisions on the card: one thread makes them, after a block has scanned each feature."""
+"""The grower's decisions on the card. Blocks scan the features, and then one thread decides."""
 
 from typing import NamedTuple
 
@@ -123,7 +123,7 @@ def _scan_of(job: Job) -> Scan:
 
 @card_kernel(1)
 def finish(job: Job, refitted: bool, n_nodes: Ints) -> None:
-    grower.finish(job.growth, job.state[0].n_nodes, refitted)
+    grower.finish(job.growth, units_of(job), job.state[0].n_nodes, refitted)
     n_nodes[job.state[0].output] = job.state[0].n_nodes
 
 

@@ -7,12 +7,13 @@ python -m benchmarks.cluster memory FOLDER                        the peak of a 
 
 import argparse
 import pickle
+import socket
 import statistics
 import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from unittest import mock
 
@@ -66,7 +67,11 @@ def xgboost(client):
 def lightgbm(client):
     from lightgbm.dask import DaskLGBMClassifier
 
-    return DaskLGBMClassifier(client=client, verbose=-1)  # its defaults are the matched settings
+    with ExitStack() as stack:
+        servers = [stack.enter_context(socket.create_server((HOST, 0))) for _ in range(N_WORKERS)]
+        machines = ",".join(f"{HOST}:{server.getsockname()[1]}" for server in servers)
+    # Its defaults are the matched settings.
+    return DaskLGBMClassifier(client=client, machines=machines, verbose=-1)
 
 
 LIBRARIES = {"fastboost": ours, "xgboost": xgboost, "lightgbm": lightgbm}
@@ -136,7 +141,7 @@ def memory(folder):
         while not done.wait(0.1):
             peak = max(peak, sum(p.memory_info().rss for p in [me, *me.children(recursive=True)]))
 
-    with connected(memory_limit="2.5GB") as client, ThreadPoolExecutor(1) as pool:
+    with connected(memory_limit="3GB") as client, ThreadPoolExecutor(1) as pool:
         watching, table = pool.submit(watch), dd.read_parquet(folder)
         try:
             seconds = seconds_to_fit(ours(client), table.drop(columns="target"), table["target"])

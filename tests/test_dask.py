@@ -78,6 +78,17 @@ def test_losses_start_from_the_same_constant_beside_offsets(loss):
     check(GradientBoostingRegressor(**BRIEF, loss=loss), X, np.exp(Y / 3), offset=OFFSETS)
 
 
+def test_a_loss_function_must_treat_each_row_alone():
+    def pseudo_huber(y, raw):
+        size = np.sqrt(1 + (raw - y) ** 2)
+        return (raw - y) / size, size**-3, size - 1
+
+    check(GradientBoostingRegressor(**BRIEF, loss=pseudo_huber, early_stopping=True), X, Y)
+    for loss in (lambda y, raw: (raw - y / y.std(), 1), lambda y, raw: (WEIGHTS * (raw - y), 1)):
+        with pytest.raises(ValueError, match="cannot be distributed"):
+            GradientBoostingRegressor(loss=loss).fit(spread(X), Y)
+
+
 @pytest.mark.parametrize("class_weight", ["balanced", {"c0": 0, "c2": 3}], ids=str)
 def test_a_partition_may_lack_a_class(class_weight):
     order = np.argsort(Y)
@@ -217,7 +228,6 @@ def test_a_clone_keeps_the_client_and_a_pickle_drops_it(classifier, client):
         {"loss": "quantile", "quantile": 0.9},
         {"loss": "absolute_error"},
         {"loss": "huber"},
-        {"loss": lambda y, raw: (raw - y, 1)},
         {"line_search": True},
         {"estimator": fastboost.DecisionTreeRegressor()},
         {"subsample": "auto"},
@@ -239,7 +249,7 @@ def shuffled(part):
     ("changes", "message"),
     [
         ({"y": spread(Y[1:])}, "y has 2999 rows, but its table has 3000"),
-        ({"y": spread(np.where(Y > 3, np.nan, Y))}, "NaN and infinity are not allowed"),
+        ({"y": spread(np.where(Y > 3, np.nan, Y))}, "partition that starts at row"),
         ({"y": None}, "requires y to be passed"),
         ({"sample_weight": spread(0 * Y)}, "zero in every row"),
         ({"sample_weight": spread(Y)}, "cannot be negative"),

@@ -95,7 +95,9 @@ def test_a_cancelled_or_failed_fit_frees_the_workers(client, error):
 
 
 def test_an_error_on_the_workers_reaches_the_user(client):
-    model = GradientBoostingRegressor(n_estimators=60, max_leaf_nodes=2, learning_rate=1000, client=client)
+    model = GradientBoostingRegressor(
+        n_estimators=60, max_leaf_nodes=2, learning_rate=1000, client=client
+    )
     with pytest.raises(ValueError, match="lower learning_rate"):
         model.fit(spread(X), spread(Y))
     assert_freed(client)

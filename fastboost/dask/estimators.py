@@ -77,7 +77,6 @@ class OnCluster(GradientOnDevice):
     def _check_parameters(self) -> None:
         _CLIENT.check("client", self.client)
         refusals = {
-            "A loss function": callable(self.loss) and "it may look at all rows at once",
             f"loss={self.loss!r}": self.loss in ("absolute_error", "quantile", "huber")
             and "its leaves are quantiles of all their rows",
             "line_search": self.line_search and "it needs every row's scores in one place",

@@ -99,10 +99,8 @@ class ClusterRows:
     def differentiate(self) -> Losses:
         """The scales seldom change, so the same round trip counts the next root in the old ones."""
         self.shares.order("differentiate", self._kind)
-        questions, earlier = (
-            [Question("block_sums", (self._kind,), np.hstack)],
-            self.scales[0].copy(),
-        )
+        questions = [Question("block_sums", (self._kind,), np.hstack)]
+        earlier = self.scales[0].copy()
         if self._counts_root and earlier.all():
             self.shares.order("start", 0)
             questions.append(Question("histograms", ([0],)))

@@ -1,20 +1,21 @@
 """From Dask collections to a spread sample. The workers make the checks of a local fit."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
+from dask.delayed import Delayed
 
 from fastboost.dask.cluster import Cluster, task
 from fastboost.dask.partitions import aligned, bounds_of, gather_rows
 from fastboost.dask.sample import Piece, SpreadSample, SpreadTable, no_columns
 from fastboost.dask.tables import find_partitions
+from fastboost.dask.weights import class_factors, weighed
 from fastboost.data.inputs import Input
 from fastboost.data.sample import Sample
 from fastboost.data.schema import Description, Schema, describe, schema_of
-from fastboost.data.sums import weights_by_class
 from fastboost.data.table import Table
 from fastboost.data.targets import read_groups, read_weights
 from fastboost.estimators.gradient_reading import (
@@ -22,12 +23,14 @@ from fastboost.estimators.gradient_reading import (
     check_like_training,
     extra_columns,
 )
-from fastboost.estimators.reading import Given, Training, scale_weights, times_factors
+from fastboost.estimators.reading import Given, Training
 from fastboost.losses import Loss
+from fastboost.losses.custom import Custom
 from fastboost.model.fitted import Fitted
 from fastboost.records import Array, Floats, Ints
 
 _PER_ROW = "y", "sample_weight", "offset", "groups"
+_PROBED_ROWS = 1000
 
 
 class GivenOnCluster(Given):
@@ -52,13 +55,16 @@ def read_training(
     if earlier:
         local._check_continuation(earlier, loss)
     sample = reader.sample(loss)
-    factors = _class_factors(local, reader.classes, sample)
-    sample, unit = _weighed(sample, factors, "sample_weight")
+    if isinstance(loss, Custom) and not loss.is_compiled and sample.n_rows > 1:
+        _check_by_row(loss, sample)
+    factors = class_factors(local, reader.classes, sample)
+    sample, unit = weighed(sample, factors, "sample_weight")
+    encode: Callable[[Input], Table]
     if earlier:
         schema, encode = earlier.schema, partial(earlier.schema.encode, estimator=_name(local))
     else:
         schema = schema_of(reader.descriptions(sample))
-        encode = partial(schema.encode_part)
+        encode = schema.encode_part
     return Training(schema, reader.classes, _encoded(sample, schema, encode), unit), loss, factors
 
 
@@ -73,7 +79,7 @@ def read_validation(
     reader, schema = _Reader(local, given, training.classes), training.schema
     shape = reader.n_rows, *reader.targets.shape[1:]
     check_like_training(given, shape, training.sample)
-    sample = _weighed(reader.sample(loss), factors, "sample_weight_val")[0]
+    sample = weighed(reader.sample(loss), factors, "sample_weight_val")[0]
     return _encoded(sample, schema, partial(schema.encode, estimator=_name(local)))
 
 
@@ -97,8 +103,7 @@ class _Reader:
         columns = [aligned(self._cluster, getattr(given, k), bounds, k + suffix) for k in _PER_ROW]
         by_partition = zip(sizes, *columns, strict=True)
         self._arguments = self._cluster.start(task(_bundle, suffix, *own) for own in by_partition)
-        look = partial(_look, local, classes)
-        found = self._cluster.run(task(look, own) for own in self._arguments)
+        found = self._cluster.run(self._tasks([partial(_look, local, classes)] * len(sizes)))
         own_classes, targets, self._own_ids = zip(*found, strict=True)
         self.classes, self.targets = classes, targets[0]
         if classes is None and own_classes[0] is not None:
@@ -112,8 +117,7 @@ class _Reader:
             ids = np.unique(np.concatenate(numbers))
             numbers = [np.searchsorted(ids, own) for own in numbers]
         read = partial(_read, self._local, self.classes, loss)
-        pairs = zip(numbers, self._arguments, strict=True)
-        rows = self._cluster.start(task(partial(read, own), given) for own, given in pairs)
+        rows = self._cluster.start(self._tasks([partial(read, own) for own in numbers]))
         pieces = [Piece(own, p.n_rows, p) for own, p in zip(rows, self._partitions, strict=True)]
         return SpreadSample.of(SpreadTable(self._cluster, pieces, np.empty(0, bool), None), rows)
 
@@ -126,6 +130,10 @@ class _Reader:
             task(partial(_describe_kept, self._describe, p.open), p.source, kept.get(p.first_row))
             for p in self._partitions
         )
+
+    def _tasks(self, works: list[Any]) -> Iterator[Delayed]:
+        for work, partition, own in zip(works, self._partitions, self._arguments, strict=True):
+            yield task(partial(_naming_partition, work, partition.first_row), own)
 
 
 def _bundle(suffix: str, n_rows: int, *per_row: Any) -> tuple[int, Given]:
@@ -153,7 +161,7 @@ def _read(
     n_rows, given = arguments
     targets = local._read_targets(given.y, n_rows, f"y{given.suffix}", classes)[1]
     loss.check_targets(targets, f"y{given.suffix}")
-    if given.sample_weight is not None and np.all(np.asarray(given.sample_weight, object) == 0):
+    if given.sample_weight is not None and _is_all_zero(given.sample_weight):
         weights: Floats | None = np.zeros(n_rows)  # other partitions may have some
     else:
         weights = read_weights(given.sample_weight, n_rows, f"sample_weight{given.suffix}")
@@ -161,49 +169,32 @@ def _read(
     return piece if group_numbers is None else piece._replace(groups=group_numbers[piece.groups])
 
 
-def _class_factors(local: GradientReading, classes: Array | None, sample: Sample) -> Floats | None:
-    """From one row for each class, which has that class's whole weight."""
-    if classes is None or vars(local)["class_weight"] is None or sample.targets.ndim > 1:
-        return local._class_factors(classes, sample.targets, None)
-    totals = sample.total(partial(_weigh_classes, len(classes)))
-    return local._class_factors(classes, np.arange(len(classes)), totals) if totals.any() else None
+def _is_all_zero(weights: Any) -> bool:
+    values = np.asarray(weights)
+    return values.dtype.kind in "biuf" and not values.any()
 
 
-def _weigh_classes(n_classes: int, piece: Sample) -> Array:
-    return weights_by_class(piece.targets, piece.weights, n_classes)
+def _naming_partition(work: Callable[..., Any], first_row: int, *arguments: Any) -> Any:
+    try:
+        return work(*arguments)
+    except ValueError as error:
+        error.add_note(f"This is in the partition that starts at row {first_row:,}.")
+        raise
 
 
-def _weighed(
-    sample: SpreadSample, factors: Floats | None, argument: str
-) -> tuple[SpreadSample, float]:
-    """With scaled weights and without the rows that have none; and what a weight of 1 is."""
-    if sample.weights is None and factors is None:
-        return sample, 1.0
-    largest = max(sample.each(partial(_largest_weight, factors)))
-    if largest == 0:
-        raise ValueError(f"{argument} is zero in every row; at least one weight must be positive.")
-    unit = scale_weights(np.array([largest])).unit
-    return sample.changed(partial(_with_scaled_weights, factors, largest)), unit
-
-
-def _times_factors(factors: Floats | None, piece: Sample) -> Floats:
-    if factors is None:
-        return piece.row_weights
-    product = factors[piece.targets] * piece.row_weights
-    return (
-        np.asarray(times_factors(piece.weights, factors, piece.targets))
-        if product.any()
-        else product
-    )
-
-
-def _largest_weight(factors: Floats | None, piece: Sample) -> float:
-    return float(_times_factors(factors, piece).max())
-
-
-def _with_scaled_weights(factors: Floats | None, largest: float, piece: Sample) -> Sample:
-    weights = scale_weights(_times_factors(factors, piece), largest)
-    return weights.sample(piece.table, piece.targets, offsets=piece.offsets, groups=piece.groups)
+def _check_by_row(loss: Custom, sample: Sample) -> None:
+    """A function that gives a row other results in other company would give another model."""
+    y = sample.spread_values("targets")[:_PROBED_ROWS]
+    raw = np.random.default_rng(0).random((len(y), loss.n_outputs))
+    message = "This loss function cannot be distributed exactly: it must treat each row alone."
+    try:
+        halves = [loss.results(y[own], raw[own]) for own in np.array_split(np.arange(len(y)), 2)]
+        whole = loss.results(y, raw)
+    except ValueError as error:
+        raise ValueError(f"{message} On a few rows it failed: {error}") from error
+    for together, *apart in zip(whole, *halves, strict=True):
+        if not np.array_equal(together, np.concatenate(apart), equal_nan=True):
+            raise ValueError(message)
 
 
 def _describe_kept(

@@ -1,5 +1,6 @@
 """What one thread of a worker holds: `ThreadRows`, taking its orders from the client."""
 
+import copy
 import mmap
 import tempfile
 from typing import Any, NamedTuple
@@ -50,7 +51,7 @@ class Shard:
         )
         self._scored: list[ScoredRows] = [self._trees]
         if has_classes:
-            self._classes = ProjectedRows(samples, layout.losses[CLASSES], self._trees)
+            self._classes = ProjectedRows(samples, copy.copy(layout.losses[CLASSES]), self._trees)
             self._scored.append(self._classes)
         self._crew = Pinned(self._trees.crews)
         self._tree = np.zeros(2 * layout.max_leaves - 1, GROWING_NODE)
@@ -140,7 +141,8 @@ class _BinnedRows(ThreadRows):
 
     def __init__(self, samples: list[Sample], binned: Binned, layout: Layout) -> None:
         self._binned, self._n_all_rows = binned, layout.n_train
-        super().__init__(samples, layout.binning, layout.losses[TREES], layout.max_leaves, 1)
+        loss = copy.copy(layout.losses[TREES])  # it may remember its rows
+        super().__init__(samples, layout.binning, loss, layout.max_leaves, 1)
 
     def _bin(self, *_: Any) -> Binned:
         return self._binned

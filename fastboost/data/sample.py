@@ -1,11 +1,12 @@
 """What a fit learns from."""
 
 from collections.abc import Callable, Iterable
+from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from fastboost.data.bins import WIDE_FEATURES
+from fastboost.data.bins import WIDE_FEATURES, spread_rows
 from fastboost.data.sums import exact_sum
 from fastboost.data.table import SparseTable, Table
 from fastboost.records import Array, Bools, Floats, Ints
@@ -71,6 +72,11 @@ class Sample(NamedTuple):
     def total(self, of_piece: Callable[["Sample"], Any]) -> Floats:
         """Add the pieces' exact sums, and round once."""
         return np.asarray(sum(self.each(of_piece)), np.float64)
+
+    def spread_values(self, field: str) -> Array:
+        """Of all rows, or in a long table of as many as bins are chosen from."""
+        rows = spread_rows(self.n_rows)
+        return np.concatenate(self.take(rows).each(attrgetter(field)))
 
     @property
     def total_weight(self) -> float:

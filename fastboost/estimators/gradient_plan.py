@@ -1,11 +1,9 @@
 """How one gradient boosting fit goes: its settings, its columns, and each member's rows."""
 
 from collections.abc import Callable
-from operator import attrgetter
 
 import numpy as np
 
-from fastboost.data.bins import spread_rows
 from fastboost.data.copies import rows_differ, with_copies_grouped
 from fastboost.data.derived import NO_RECIPES
 from fastboost.data.sample import Sample
@@ -133,7 +131,8 @@ class Plan:
         if (
             self._stops and sample.weights is not None
         ):  # that of a usual row, however heavy a few are
-            hessian *= min(_median_weight(sample) * sample.n_rows / sample.total_weight, 1)
+            median = float(np.median(sample.spread_values("weights")))
+            hessian *= min(median * sample.n_rows / sample.total_weight, 1)
         self._shop.base = None if is_alone else start.base
         tail = 0.5 if loss.leaf_quantiles is None else 0.5 - abs(loss.leaf_quantiles - 0.5).max()
         rarest = self._shop.rarest_class(sample)
@@ -184,11 +183,6 @@ class Plan:
             )
 
         return audition(sample, verdict, shop.is_free, trial, self._n_threads)
-
-
-def _median_weight(sample: Sample) -> float:
-    spread = sample.take(spread_rows(sample.n_rows))
-    return float(np.median(np.concatenate(spread.each(attrgetter("weights")))))
 
 
 def _has_shape_of(earlier: Fitted, choices: Choices, recipes: Recipes) -> bool:

@@ -35,14 +35,21 @@ def _compiled(function: Callable[..., Any]) -> Callable[..., None]:
     return elementwise(formula, cache=False)  # the cache cannot see the user's source change
 
 
+def _largest_sizes(piece: Sample) -> tuple[Any, Any]:
+    return abs(piece.targets).max(), 0 if piece.offsets is None else abs(piece.offsets).max()
+
+
 class Custom(Loss):
     """It has the outputs and the link of the estimator's default loss."""
 
     def __init__(self, function: Callable[..., Any], default: Loss) -> None:
         self._function, self.task, self.n_outputs = function, default.task, default.n_outputs
-        self.link, self.max_step = default.link, default.max_step
-        self._is_compiled = self.link != "softmax" and takes_two_numbers(function)
-        self.differentiate = _compiled(function) if self._is_compiled else computed_already
+        self._default, self.link, self.max_step = default, default.link, default.max_step
+        self.is_compiled = self.link != "softmax" and takes_two_numbers(function)
+        self.differentiate = _compiled(function) if self.is_compiled else computed_already
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Custom, (self._function, self._default)
 
     def best_constant(self, train: Sample) -> Floats:
         return np.zeros(self.n_outputs)  # a search goes on from here
@@ -51,42 +58,38 @@ class Custom(Loss):
         """For a regression, more than any target is from any other, or than a log link needs."""
         if self.task.n_classes:
             return self.max_step
-        reach = abs(train.targets).max() + (
-            0 if train.offsets is None else abs(train.offsets).max()
-        )
-        return float(max(2 * reach, 10))
+        reach = np.max(train.each(_largest_sizes), axis=0).sum()
+        return max(2 * float(reach), 10.0)
 
     def hessian_unit(self, train: Sample) -> float:
         """A loss in tiny units must not be stopped by guards that expect hessians near 1."""
         if self.task.n_classes:
             return 1.0
-        y = train.targets.copy()
-        if self._is_compiled:
+        y = train.spread_values("targets")
+        if self.is_compiled:
             hessians = np.array([self._function(target, 0.0)[1] for target in y.ravel()[:1000]])
         else:
-            hessians = self._call(y, np.zeros_like(y))[1]
+            hessians = self.results(y, np.zeros((len(y), self.n_outputs)))[1]
         return float(np.clip(np.nan_to_num(np.mean(hessians)), 0, 1))
 
     def parameters(self, samples: list[Sample]) -> Floats:
-        if self._is_compiled:
+        if self.is_compiled:
             return super().parameters(samples)
-        self._targets = [
-            sample.targets.astype(np.int64 if self.task.n_classes else np.float64)
-            for sample in samples
-        ]
+        self._targets = [sample.targets for sample in samples]
         return np.full((1, sum(map(len, self._targets))), np.nan)  # each row's loss
 
     def prepare(self, rows: Targets, n_train: int) -> None:
-        for k, y in enumerate([] if self._is_compiled else self._targets):
+        for k, y in enumerate([] if self.is_compiled else self._targets):
             start, stop = k * n_train, k * n_train + len(y)
             raw = rows.scores[:, start:stop].T
-            raw = (raw[:, 0] if self.n_outputs == 1 else raw).copy()
-            gradients, hessians, rows.parameters[0, start:stop] = self._call(y.copy(), raw)
+            gradients, hessians, rows.parameters[0, start:stop] = self.results(y, raw)
             rows.derivatives[:, 2 * start : 2 * stop : 2] = gradients.T
             rows.derivatives[:, 2 * start + 1 : 2 * stop : 2] = np.maximum(hessians.T, 0)
 
-    def _call(self, y: Array, raw: Floats) -> tuple[Floats, Floats, Floats]:
-        results = self._function(y, raw)
+    def results(self, y: Array, scores: Floats) -> tuple[Floats, Floats, Floats]:
+        """The function's gradients, hessians and losses. It gets copies of the arguments."""
+        raw = (scores[:, 0] if self.n_outputs == 1 else scores).copy()
+        results = self._function(y.astype(np.int64 if self.task.n_classes else np.float64), raw)
         try:
             gradients, hessians, losses = results if len(results) == 3 else (*results, np.nan)
             losses = np.mean(losses, axis=1) if np.ndim(losses) == 2 else losses

@@ -1,6 +1,7 @@
 """What gradient boosting does when it is left to choose."""
 
 import pickle
+from fractions import Fraction
 
 import numpy as np
 import pandas as pd
@@ -20,6 +21,7 @@ from fastboost import (
     reference,
 )
 from fastboost.data.sample import Sample
+from fastboost.data.sums import exact_sum
 from fastboost.data.table import DenseTable
 from fastboost.estimators.validation import split_off
 from fastboost.losses import LOSSES
@@ -116,6 +118,32 @@ def test_no_statistic_sees_its_own_target_or_a_validation_one(grouped):
         assert not moved[groups == groups[row] if grouped else row].any()
         if row in parts[1].origins or levels[row] in levels[parts[1].origins]:
             assert moved.any() == (row in parts[0].origins)
+
+
+@pytest.mark.parametrize("n_rows", [5, 70])
+def test_every_row_and_pair_of_rows_is_as_likely_to_be_held_out(n_rows):
+    sample = Sample(DenseTable.of_matrix(np.zeros((n_rows, 1))), np.zeros(n_rows), None)
+    held, size = np.zeros((3000, n_rows)), 2 * n_rows // 5
+    for seed, marks in enumerate(held):
+        marks[split_off(sample, size, False, seed)[1].origins] = 1
+    chances = np.full((n_rows, n_rows), 0.4 * (size - 1) / (n_rows - 1))
+    np.fill_diagonal(chances, 0.4)
+    assert_allclose(held.T @ held / len(held), chances, atol=0.04)
+
+
+def test_exact_sums_do_not_round():
+    rng = np.random.default_rng(0)
+    values = np.append(rng.normal(size=500) * 10.0 ** rng.integers(-320, 300, 500), [-0.0, 5e-324])
+    assert exact_sum(values) == sum(map(Fraction, values))
+
+
+def test_a_resumed_member_finds_its_columns_though_one_was_replaced(tmp_path):
+    X, y = shop(3000)
+    X.insert(0, "street", pd.Categorical(np.arange(3000) % 300))
+    model = GradientBoostingRegressor(effort=1, random_state=0)
+    whole = model.fit(X, y).predict(X)
+    model.fit(X, y, checkpoint=tmp_path / "cut", callback=lambda round_, _: round_ == 9)
+    assert_array_equal(model.fit(X, y, checkpoint=tmp_path / "cut").predict(X), whole)
 
 
 def test_members_hold_out_different_rows_and_never_a_whole_class():

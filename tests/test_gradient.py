@@ -9,7 +9,9 @@ from tables import awkward, classes, plain
 
 import fastboost
 from fastboost import GradientBoostingClassifier, GradientBoostingRegressor
-from fastboost.estimators.validation import at_random
+from fastboost.data.sample import Sample
+from fastboost.data.table import DenseTable
+from fastboost.estimators.validation import split_off
 from fastboost.training import crews
 
 
@@ -146,8 +148,8 @@ def test_the_lone_row_of_a_class_is_trained_on():
     assert model.predict_proba(X).shape == (12_000, 3)
     assert model.predict_proba(X)[-1, 2] > 1e-5
     for seed in range(20):
-        validation = at_random(y, 6000, seed)
-        assert_allclose(np.bincount(y[validation]), [3000, 3000], atol=1)
+        validation = split_off(Sample(DenseTable.of_matrix(X), y, None), 6000, True, seed)[1]
+        assert_allclose(np.bincount(validation.targets), [3000, 3000], atol=1)
 
 
 def test_validation_that_cannot_work_is_refused(gradient):

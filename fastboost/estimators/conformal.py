@@ -18,7 +18,6 @@ from fastboost.data.targets import (
 from fastboost.estimators.base import ForestEstimator
 from fastboost.estimators.parameters import PART
 from fastboost.estimators.reading import scale_weights
-from fastboost.estimators.validation import at_random
 from fastboost.model.calibration import Calibration, calibrated, calibration_of, restored
 from fastboost.model.spread import Spread, guided
 from fastboost.records import Array, Bools, Floats
@@ -110,7 +109,7 @@ class Intervals(Conformal):
         spread, is_scored = Spread(None, np.zeros(errors.shape[1])), np.ones(len(errors), np.bool_)
         if (size := min(len(errors) // 3, _SPREAD_ROWS[1])) >= _SPREAD_ROWS[0]:
             # The guarantee rests on this: a row teaches the spread or is scored, never both.
-            is_scored = ~at_random(np.zeros(len(errors), np.uint8), size, fitted.seed)
+            is_scored[np.random.RandomState(fitted.seed).permutation(len(errors))[:size]] = False
             rows = np.flatnonzero(~is_scored)
             spread = fit_spread(
                 table.take(rows), guides[rows], errors[rows], fitted.seed, n_threads

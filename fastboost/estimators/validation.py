@@ -1,13 +1,12 @@
 """Rows that are set aside, for early stopping to watch."""
 
-from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
 from fastboost.data.sample import Sample
 from fastboost.data.sums import stacked
-from fastboost.kernels.shuffling import mark_drawn
+from fastboost.kernels.shuffling import Draw, mark_drawn
 from fastboost.records import Array, Bools, Ints
 
 _MOST_LOTS = 1_048_573  # groups beyond this many are drawn several at a time; a prime
@@ -36,20 +35,15 @@ def split_off(
         parts = sample.divided(partial(_from_row, n_rows - size), sample.first_rows)
     else:
         counts = stratum_counts(sample, by_class)
-        draw = _drawing(counts.sum(axis=0), size, seed, fold)
-        parts = sample.divided(partial(_drawn, draw, by_class), counts.cumsum(axis=0) - counts)
+        sizes = counts.sum(axis=0)
+        draw = Draw(seed, sizes, _quotas(sizes, size, fold), fold or 0)
+        parts = sample.divided(partial(_drawn, by_class, draw), counts.cumsum(axis=0) - counts)
     if size >= n_rows or parts[1].n_rows == 0:
         raise ValueError(
             f"validation_fraction={part} cannot be split off from n_samples={n_rows} and "
             "their groups. Pass X_val, or set early_stopping=False."
         )
     return parts
-
-
-def at_random(strata: Array, size: int, seed: int) -> Bools:
-    """Hold out about `size` rows, each stratum in proportion."""
-    counts = np.bincount(strata)
-    return _drawing(counts, size, seed, None)(strata, np.zeros_like(counts))
 
 
 def stratum_counts(sample: Sample, by_class: bool) -> Ints:
@@ -63,22 +57,19 @@ def _count_classes(piece: Sample) -> Ints:
     return np.bincount(piece.targets)
 
 
-def _drawing(counts: Ints, size: int, seed: int, fold: int | None) -> Callable[..., Bools]:
+def _quotas(counts: Ints, size: int, fold: int | None) -> Ints:
+    """The rows to hold out of each stratum: about `size` in all, and in proportion."""
     quotas = np.diff(np.round(np.cumsum(counts) * size / counts.sum()), prepend=0)
     quotas = quotas if fold is None else np.maximum(quotas, 1)
-    quotas = np.minimum(quotas, counts - 1)  # each stratum keeps a row for training
-    return partial(_draw, seed, counts, quotas.astype(np.int64), fold or 0)
+    return np.minimum(quotas, counts - 1).astype(np.int64)  # each keeps a row for training
 
 
-def _draw(seed: int, counts: Ints, quotas: Ints, fold: int, strata: Array, before: Ints) -> Bools:
+def _drawn(by_class: bool, draw: Draw, piece: Sample, before: Ints) -> Bools:
     """`before` counts each stratum's rows in earlier pieces."""
-    held_out = np.empty(len(strata), np.bool_)
-    mark_drawn(seed, strata.astype(np.uint16), counts, quotas, fold, before.copy(), held_out)
+    strata = piece.targets.astype(np.uint16) if by_class else np.zeros(piece.n_rows, np.uint16)
+    held_out = np.empty(piece.n_rows, np.bool_)
+    mark_drawn(draw, strata, before.copy(), held_out)
     return held_out
-
-
-def _drawn(draw: Callable[..., Bools], by_class: bool, piece: Sample, before: Ints) -> Bools:
-    return draw(piece.targets if by_class else np.zeros(piece.n_rows, np.uint16), before)
 
 
 def _from_row(first_held: int, piece: Sample, first_row: int) -> Bools:

@@ -1,11 +1,20 @@
 """Random orders in which a row can find its own place, without a list of all the others."""
 
+from typing import NamedTuple
+
 from fastboost.jit import inner, kernel
 from fastboost.jit.simd import as_int
 from fastboost.kernels.sampling import derive, uniform
 from fastboost.records import Array, Bools, Floats, Ints
 
-_FEISTEL_ROUNDS = 4
+
+class Draw(NamedTuple):
+    """Each stratum is shuffled, and gives the rows of its fold-th quota."""
+
+    seed: int
+    sizes: Ints  # [stratum]
+    quotas: Ints  # [stratum]
+    fold: int
 
 
 @kernel
@@ -16,18 +25,13 @@ def hash_keys(seed: int, keys: Ints, out: Floats) -> None:
 
 
 @kernel
-def mark_drawn(
-    seed: int, strata: Array, sizes: Ints, quotas: Ints, fold: int, ranks: Ints, out: Bools
-) -> None:
-    """Shuffle each stratum, and mark the rows of its fold-th quota.
-
-    `ranks[stratum]` counts its rows so far. It starts with those before these rows.
-    """
+def mark_drawn(draw: Draw, strata: Array, ranks: Ints, out: Bools) -> None:
+    """`ranks[stratum]` counts its rows so far. It starts with those before these rows."""
     for row in range(len(strata)):
         stratum = as_int(strata[row])
-        size, quota = sizes[stratum], quotas[stratum]
-        place = _shuffled(derive(seed, stratum), ranks[stratum], size)
-        out[row] = (place - fold * quota) % size < quota
+        size, quota = draw.sizes[stratum], draw.quotas[stratum]
+        place = _shuffled(derive(draw.seed, stratum), ranks[stratum], size)
+        out[row] = (place - draw.fold * quota) % size < quota
         ranks[stratum] += 1
 
 
@@ -37,11 +41,11 @@ def _shuffled(seed: int, place: int, size: int) -> int:
     half = 1
     while 1 << 2 * half < size:
         half += 1
-    mask = (1 << half) - 1
+    mask, n_rounds = (1 << half) - 1, max(4, 24 // half)  # narrow halves mix slowly
     while True:
         left, right = place >> half, place & mask
-        for round_ in range(_FEISTEL_ROUNDS):
-            left, right = right, left ^ derive(seed, right * _FEISTEL_ROUNDS + round_) & mask
+        for round_ in range(n_rounds):
+            left, right = right, left ^ derive(seed, right * n_rounds + round_) & mask
         place = left << half | right
         if place < size:
             return place

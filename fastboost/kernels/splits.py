@@ -102,7 +102,8 @@ def _reach(gradient: float, curvature: float, bounds: Any, l1: float | None) -> 
 def step_and_score(sums: Sums, bounds: Any, objective: Objective) -> tuple[float, float]:
     gradient, hessian = as_floats(sums, objective)
     reach, score = _reach(gradient, hessian + objective.l2, bounds, objective.l1)
-    return reach / (hessian + objective.l2), score / (hessian + objective.l2)
+    step = reach / (hessian + objective.l2)  # rounding can take it just past a bound
+    return max(bounds.low, min(step, bounds.high)), score / (hessian + objective.l2)
 
 
 @inner

@@ -145,7 +145,7 @@ class _BinnedRows(ThreadRows):
         super().__init__(samples, layout.binning, loss, layout.max_leaves, 1)
 
     def _bin(self, *_: Any) -> Binned:
-        return self._binned
+        return vars(self).pop("_binned")  # so that it is freed if the rows lay it out anew
 
     def _make_crew(self, *parts: Any) -> Any:
         self._count_bits = self._n_all_rows.bit_length()

@@ -12,11 +12,13 @@ from numpy.testing import assert_equal
 from fastboost.model.state import to_state
 
 
-def local_cluster(n_workers, threads_per_worker=1):
+def local_cluster(n_workers, threads_per_worker=1, processes=True):
     return LocalCluster(
         n_workers=n_workers,
         threads_per_worker=threads_per_worker,
-        host="127.0.0.1",
+        processes=processes,
+        protocol="tcp://" if processes else "inproc://",
+        host="127.0.0.1" if processes else None,
         dashboard_address=None,
         scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
         worker_dashboard_address="127.0.0.1:0",

@@ -110,6 +110,15 @@ def test_it_works_through_the_scheduler(cluster):
     assert_same_model(model, clone(model.to_local()).fit(X, y))
 
 
+def test_it_works_with_a_worker_in_this_process(monkeypatch):
+    # Such a cluster takes no host, and would look for an outward interface to name itself by.
+    monkeypatch.setattr("distributed.utils._get_ip", lambda *_, **__: "127.0.0.1")
+    X, y = plain(2000)
+    with local_cluster(1, processes=False) as cluster, Client(cluster):
+        model = GradientBoostingRegressor(n_estimators=3).fit(spread(X), spread(y))
+    assert_same_model(model, clone(model.to_local()).fit(X, y))
+
+
 def test_a_fit_needs_a_client():
     with pytest.raises(ValueError, match="no Dask client"):
         GradientBoostingRegressor().fit(spread(X), Y)

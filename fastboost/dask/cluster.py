@@ -82,9 +82,9 @@ class Cluster:
                 self._is_direct = True
             except OSError:
                 self._is_direct = False
-        return (
-            self.client.rpc(worker) if self._is_direct else ProxyRPC(self.client.scheduler, worker)
-        )
+        if self._is_direct:
+            return self.client.rpc(worker)
+        return ProxyRPC(self.client.scheduler, worker)
 
     def threads(self) -> dict[str, int]:
         """By worker. It waits for there to be one."""

@@ -11,7 +11,6 @@ import pandas as pd  # type: ignore[import-untyped]
 
 from fastboost.dask.cluster import task
 from fastboost.dask.partitions import partitions
-from fastboost.data.inputs import Input
 from fastboost.records import Array
 
 
@@ -31,9 +30,8 @@ def lazily(method: Callable[..., Array]) -> Callable[..., Any]:
 
 
 def _call(name: str, args: Any, options: Any, model: Any, X: Any, offset: Any) -> Array:
-    return getattr(model, name)(
-        X, *args, **options, **({} if offset is None else {"offset": offset})
-    )
+    options = options if offset is None else options | {"offset": offset}
+    return getattr(model, name)(X, *args, **options)
 
 
 def _call_unless_empty(call: Any, meta: Array, model: Any, X: Any, offset: Any) -> Array:
@@ -43,7 +41,7 @@ def _call_unless_empty(call: Any, meta: Array, model: Any, X: Any, offset: Any) 
 def _blank_row(X: Any) -> Any:
     """One row of missing values. It shows the result's shape, and any mistake in the columns."""
     if X.ndim != 2:
-        Input(np.empty((1,) * X.ndim))
+        raise ValueError(f"X must be a table of rows and columns, but its ndim is {X.ndim}.")
     if isinstance(X, da.Array):
         return np.full((1, X.shape[1]), np.nan)
     return pd.DataFrame(np.nan, [0], X.columns)

@@ -5,6 +5,7 @@ import logging
 import pickle
 import time
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
@@ -48,7 +49,8 @@ class Shares:
             answers += [reply for reply in replies if reply is not None]
             lost = [line for line, reply in zip(waiting, replies, strict=True) if reply is None]
             if not lost:
-                return combined(questions, answers)
+                # A lone worker in this very process answers with a buffer that it will reuse.
+                return combined(questions, answers) if answers[1:] else deepcopy(answers[0])
             waiting = self._rebuild(lost)
         raise RuntimeError(
             f"Workers were lost {_MOST_LOSSES} times in a row. Are they out of memory?"

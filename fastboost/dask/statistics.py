@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,6 +27,12 @@ Cells = Callable[[Sample], list[Ints]]  # for each pair, a code for each row's k
 _N_CODED_TURNS = N_TURNS + 1  # validation rows come after all, and add nothing
 
 
+class Lookup(NamedTuple):
+    pair: int
+    codes: Ints  # of the cells, ascending
+    values: Array
+
+
 class SpreadStatistics(Statistics):
     def added_to(self, parts: list[Sample], seed: int) -> list[Sample]:
         """The rows of one level in one turn, a *cell*, all see the same, and act as one entry."""
@@ -34,17 +41,8 @@ class SpreadStatistics(Statistics):
             [partial(_cells, keys, None if k else seed, first) for first in part.first_rows]
             for k, part in enumerate(parts)
         ]
-        sums = []
-        for k, part in enumerate(parts if keys else []):
-            work = partial(_sum_cells, self._terms_of, k == 0)
-            sums += part.each(work, cells[k], reads_table=True)
-        by_pair = dict(zip(keys, map(_merged, zip(*sums, strict=True)), strict=True))
-        tables = {
-            k: (list(keys).index(pair_of(recipe)), *self._by_cell(recipe, by_pair[pair_of(recipe)]))
-            for k, recipe in enumerate(self.recipes.columns)
-            if not self._is_number[k]
-        }
-        widen = partial(_widened, self._arithmetic, self._is_number, tables)
+        lookups = self._lookups(parts, cells) if keys else {}
+        widen = partial(_widened, self._arithmetic, self._is_number, lookups)
         return [
             self._with(part.changed(_without_residuals), [partial(widen, c) for c in own])
             for part, own in zip(parts, cells, strict=True)
@@ -59,12 +57,22 @@ class SpreadStatistics(Statistics):
         merged = map(_merged, zip(*sums, strict=True))
         return [Tally(keys, np.arange(len(keys)), terms) for keys, terms in merged]
 
-    def _by_cell(self, recipe: Array, sums: Sums) -> tuple[Ints, Array]:
-        """The cells, and the statistic for each."""
-        (codes, terms), whole = sums, self._tallies[pair_of(recipe)]
-        places, turns = np.divmod(codes, _N_CODED_TURNS)
-        order = np.argsort(turns, kind="stable")
-        return codes, Tally(whole.keys, places, terms).column(recipe, order, turns[order])
+    def _lookups(self, parts: list[Sample], cells: list[Any]) -> dict[int, Lookup]:
+        """By derived column, for those that are statistics."""
+        by_piece, pairs, lookups = [], list(self._tallies), {}
+        for k, part in enumerate(parts):
+            work = partial(_sum_cells, self._terms_of, k == 0)
+            by_piece += part.each(work, cells[k], reads_table=True)
+        by_pair = list(map(_merged, zip(*by_piece, strict=True)))
+        for k in np.flatnonzero(~self._is_number).tolist():
+            recipe = self.recipes.columns[k]
+            pair = pairs.index(pair_of(recipe))
+            (codes, terms), keys = by_pair[pair], self._tallies[pairs[pair]].keys
+            places, turns = np.divmod(codes, _N_CODED_TURNS)
+            order = np.argsort(turns, kind="stable")
+            values = Tally(keys, places, terms).column(recipe, order, turns[order])
+            lookups[k] = Lookup(pair, codes, values)
+        return lookups
 
     def _with(self, sample: Sample, steps: list[Step]) -> Sample:
         assert isinstance(sample, SpreadSample)
@@ -103,14 +111,13 @@ def _merged(parts: tuple[Sums, ...]) -> Sums:
 def _widened(
     arithmetic: Recipes,
     is_number: Array,
-    tables: dict[int, tuple[int, Ints, Array]],
+    lookups: dict[int, Lookup],
     cells: Cells,
     piece: Sample,
 ) -> Table:
-    """`tables` has, by column, the number of its pair, the cells and their values."""
     columns, own = np.empty((len(is_number), piece.n_rows), np.float32), cells(piece)
     columns[is_number] = derived_columns(piece.table, arithmetic, 1)
-    for k, (pair, codes, values) in tables.items():
+    for k, (pair, codes, values) in lookups.items():
         columns[k] = values[np.searchsorted(codes, own[pair])]
     return piece.table.with_columns(columns)
 

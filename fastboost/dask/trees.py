@@ -86,15 +86,14 @@ class ClusterTrees:
             first = self._ahead[node][0] if node in self._ahead else self._places[node]
             owners[first : first + 1 + (node in self._ahead)] = number
         self.owners = owners[owners >= 0]
-        self._shares.order("add_leaves", tree["value"][leaves][owners])
+        self._shares.order("add_leaves", tree["value"][leaves][owners])  # a split's is not read
 
     def _likely_next(self, tree: Array) -> list[int]:
         """Open leaves that are worth splitting now, beside the one that the grower wants."""
         limits, nodes = self._settings.limits, tree[: len(self._places)]
         n_left = limits.max_leaves - (len(nodes) + 3) // 2
-        is_open = (
-            (nodes["left"] == 0) & (nodes["gain"] > 0) & (nodes["depth"] + 1 < limits.max_depth)
-        )
+        is_open = (nodes["left"] == 0) & (nodes["gain"] > 0)
+        is_open &= nodes["depth"] + 1 < limits.max_depth  # or its children need no histograms
         ranked = np.lexsort([-nodes["gain"], nodes["depth"] * limits.depthwise])
         likely = ranked[is_open[ranked]][: int(n_left * (1 if limits.depthwise else _SHARE_AHEAD))]
         room = self._shares.layout.max_leaves - (self._n_places + 3) // 2 - n_left

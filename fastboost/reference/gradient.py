@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from fastboost.reference import bins, splits
-from fastboost.reference.sampling import sample_features, sample_rows
+from fastboost.reference.sampling import sample_features, sample_rows, thinning_factors
 from fastboost.reference.splits import Array
 from fastboost.reference.tree import Grower, Node
 
@@ -28,7 +28,7 @@ class GradientBoosting(ABC):
     monotonic_cst: dict[int, int] | None = None
     interaction_cst: Sequence[Sequence[int]] = ()
     max_features: float = 1.0
-    subsample: float = 1.0
+    subsample: float | str = 1.0
     max_bins: int = 255
     categorical_features: Sequence[int] = ()
     init: str | None = None
@@ -70,14 +70,21 @@ class GradientBoosting(ABC):
         self.trees_: list[list[Node]] = []
         for round_ in range(self.n_estimators):
             gradients, hessians = self._derivatives(targets, self._scores(X))
-            rows = np.array(sample_rows(len(X), self.subsample, seed, round_), int)
-            trees = []
-            for k, (g, h) in enumerate(zip(gradients.T, hessians.T, strict=True)):
-                features_of = partial(sample_features, self.max_features, seed, round_, k)
-                trees.append(
-                    grower(X, weights * g, weights * h, features_of=features_of).grow(rows)
-                )
-            self.trees_.append(trees)
+            pairs = enumerate(zip(weights * gradients.T, weights * hessians.T, strict=True))
+            self.trees_.append([self._tree(grower, X, *pair, (seed, round_, k)) for k, pair in pairs])
+
+    def _tree(self, grower: Any, X: Array, g: Array, h: Array, key: tuple[int, int, int]) -> Node:
+        """`key` is (seed, round, output)."""
+        grower = partial(grower, features_of=partial(sample_features, self.max_features, *key))
+        if not isinstance(self.subsample, str):
+            return grower(X, g, h).grow(np.array(sample_rows(len(X), self.subsample, *key[:2]), int))
+        most_leaves = min(
+            self.max_leaf_nodes or np.inf, 2.0 ** (self.max_depth or 99), len(X) // self.min_samples_leaf
+        )
+        factors = thinning_factors(g, h, most_leaves, *key)
+        tree = grower(X, factors * g, factors * h).grow(np.flatnonzero(factors))
+        grower(X, g, h).refit(tree, np.arange(len(X)))
+        return tree
 
     def _scores(self, X: Any) -> Array:
         X = np.asarray(X, float)

@@ -2,6 +2,10 @@
 
 import math
 
+import numpy as np
+
+from fastboost.reference.splits import Array
+
 _ROWS, _FEATURES = 0, 1
 
 
@@ -16,6 +20,19 @@ def _uniform(seed: int, *keys: int) -> float:
 
 def sample_rows(n_rows: int, rate: float, seed: int, round_: int) -> list[int]:
     return [row for row in range(n_rows) if _uniform(seed, _ROWS, round_, row) < rate]
+
+
+def thinning_factors(
+    gradients: Array, hessians: Array, max_leaves: float, seed: int, round_: int, output: int
+) -> Array:
+    """For subsample="auto": how many rows each stands for in a tree's search; 0 if it is left out."""
+    n_wanted = max_leaves * math.sqrt((round_ + 1) * max(len(gradients), 2**20))
+    if n_wanted > len(gradients) / 2:
+        return np.ones(len(gradients))
+    shares = 0.8 * abs(gradients) / abs(gradients).sum() + 0.2 * hessians / hessians.sum()
+    factors = np.floor((1 + 1e-9) / np.clip(n_wanted * shares, 1 / 255, 1))
+    draws = np.array([_uniform(seed, _ROWS, round_, output, row) for row in range(len(factors))])
+    return factors * (draws * factors < 1)
 
 
 def sample_features(

@@ -65,6 +65,14 @@ class Grower:
             nodes += parent.children
         return nodes[0]
 
+    def refit(self, node: Node, rows: Array) -> None:
+        """Set the values of a tree that was grown on other rows."""
+        node.value = self._step(rows, self.l2, node.bounds)[0]
+        if node.split and node.children:
+            left = node.split.goes_left(self.X[rows])
+            for child, side in zip(node.children, (rows[left], rows[~left]), strict=True):
+                self.refit(child, side)
+
     def _children(self, parent: Node, number: int) -> tuple[Node, Node]:
         assert parent.split is not None
         left, (low, high) = parent.split.goes_left(self.X[parent.rows]), parent.bounds

@@ -4,6 +4,7 @@ This is minimal variance sampling (Ibragimov and Gusev, 2019). A row is kept wit
 proportion to its derivatives, and then stands for as many rows as were likely dropped.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -14,10 +15,9 @@ from fastboost.kernels.sampling import MOST_FACTOR, ROW_STREAM, derive, thinning
 from fastboost.records import WORD, Array, Bools, Bytes, FixedPoint, Floats, Masks
 from fastboost.rows.worker import Worker, label_leaves
 
-import os
-ROWS_PER_LEAF = int(os.environ.get("RPL", 4096))
+_MILLION = 2**20
 _LARGEST_SHARE = 0.5  # a larger sample costs more to draw than it saves
-_HESSIAN_SHARE = float(os.environ.get("HS", 0.2))  # of a mean row's size; without it, a row could outweigh all hessians
+_HESSIAN_SHARE = 0.2  # of the chances; without it, one row could outweigh all others' hessians
 _BLOCK_ROWS = 16 * WORD
 _RECIPROCALS = 1 / np.arange(MOST_FACTOR + 1).clip(1)
 
@@ -40,12 +40,13 @@ def make_thinned(n_outputs: int, n_words: int, n_rows: int) -> Thinned:
     )
 
 
-def chance_rates(sizes: Floats, n_rows: int, max_leaves: int) -> Floats | None:
+def chance_rates(sizes: Floats, n_rows: int, max_leaves: int, round_: int) -> Floats | None:
     """[output, (|gradient|, hessian)]: what a unit of each adds to a row's chance of being kept.
 
-    `sizes` holds their sums over all rows. None means that the table is too small to thin.
+    `sizes` holds their sums over all rows. None means that this round needs every row.
     """
-    n_wanted = ROWS_PER_LEAF * max_leaves
+    # Later rounds look for fainter effects, and a larger table shows fainter ones.
+    n_wanted = max_leaves * math.sqrt((round_ + 1) * max(n_rows, _MILLION))
     if n_wanted > _LARGEST_SHARE * n_rows:
         return None
     shares = np.array([1 - _HESSIAN_SHARE, _HESSIAN_SHARE])

@@ -251,3 +251,19 @@ print(fastboost.AdaBoostClassifier().fit(X, X.sum(axis=1) > 0).decision_function
         run_python(script, package_copy, HOME=str(home), XDG_CACHE_HOME=str(home))
     ) == output(cached)
     assert not list(package_copy.rglob("*.nbc"))
+
+
+@pytest.mark.parametrize("n_jobs", [1, 2, 3])
+def test_holding_bins_only_once_never_changes_the_model(n_jobs, monkeypatch, tmp_path):
+    X, y = with_levels(*plain(20_001, 44), seed=0, n_levels=9)
+    X[:, 5:9], X[::5, -1] = X[:, 5:9] > 0, np.nan
+    y = classes(y + np.nan_to_num(X[:, -1], nan=2) + X[:, -2] * X[:, -3], 2 + n_jobs // 3)
+    model = GradientBoostingClassifier(n_estimators=12, categorical_features=[0], subsample=0.9)
+
+    def fitted():
+        model.set_params(n_jobs=n_jobs, random_state=0).fit(X, y, X_val=X[:777], y_val=y[:777])
+        return file_bytes(model, tmp_path)
+
+    twice = fitted()
+    monkeypatch.setattr("fastboost.data.shed.FEWEST_CELLS", 0)
+    assert fitted() == twice

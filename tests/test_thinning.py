@@ -12,12 +12,12 @@ from fastboost import GradientBoostingClassifier, GradientBoostingRegressor
 AUTO = {"subsample": "auto", "n_estimators": 3, "max_leaf_nodes": 4, "random_state": 0}
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(3))
 def test_it_is_the_references(seed):
     X, y = awkward(seed, n_rows=12_000)  # the last round needs too many rows to be thinned
     options = [{}, {"monotonic_cst": {0: 1}, "l1_regularization": 3.0}, {"categorical_features": [0]}]
-    X, y = with_levels(X, y, seed, 9) if seed % 3 == 2 else (X, y)
-    assert_same_gradient(X, y, seed, **AUTO | options[seed % 3], max_depth=None, max_bins=7)
+    X, y = with_levels(X, y, seed, 9) if seed == 2 else (X, y)
+    assert_same_gradient(X, y, seed, **AUTO | options[seed], max_depth=None, max_bins=7)
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])

@@ -15,7 +15,7 @@ class Column(NamedTuple):
     """One feature, or several whose bins occur in so few combinations that a byte names each."""
 
     features: list[int]
-    codes: Bytes  # [row]
+    codes: Bytes  # [row]; at least the training rows
     bin_of_code: Bytes  # [code, feature]
 
 
@@ -53,7 +53,7 @@ def _merge(bundle: Column, single: Column, max_codes: int) -> Column | None:
 
 def build_panels(columns: list[Column], first_bin: Ints, n_panels: int, n_threads: int) -> Panels:
     """Deal the columns, in order, into panels of nearly equal width."""
-    n_rows = len(columns[0].codes) if columns else 0
+    n_rows = max((len(column.codes) for column in columns), default=0)
     first_column = np.arange(n_panels + 1) * len(columns) // max(n_panels, 1)
     first_member = np.cumsum([0, *(len(column.features) for column in columns)])
     bin_of_code = np.zeros((256, first_member[-1]), np.uint8)
@@ -73,9 +73,10 @@ def build_panels(columns: list[Column], first_bin: Ints, n_panels: int, n_thread
     def fill(piece: tuple[int, int]) -> None:
         panel, start = piece
         own = columns[first_column[panel] : first_column[panel + 1]]
-        by_column = np.array(
-            [column.codes[start : start + _ROWS_AT_ONCE] for column in own], np.uint8, ndmin=2
-        )
+        by_column = np.zeros((len(own), min(_ROWS_AT_ONCE, n_rows - start)), np.uint8)
+        for codes, column in zip(by_column, own, strict=True):
+            part = column.codes[start : start + _ROWS_AT_ONCE]
+            codes[: len(part)] = part
         transpose_into(by_column, panels.codes[panel, start * len(own) :])
 
     starts = range(0, n_rows, _ROWS_AT_ONCE)

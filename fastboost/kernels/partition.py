@@ -6,6 +6,7 @@ import numpy as np
 
 from fastboost.jit import inner
 from fastboost.jit.simd import as_int, bytes_within, lowest_bit, prefetch
+from fastboost.kernels.rowsets import list_rows
 from fastboost.records import (
     BYTES,
     ENTRIES,
@@ -14,12 +15,26 @@ from fastboost.records import (
     Array,
     Binned,
     Bytes,
+    Indices,
+    Ints,
     Masks,
     RowSets,
 )
 
 ENTRIES_AHEAD = 32  # how far `partition` may read past its last entry
+SHED = -1  # the place of a feature that is stored only row by row
+_ROWS_AHEAD = 32
 _ALL = ~np.uint64(0)
+
+
+class Shed(NamedTuple):
+    """The way to a feature's bins in the panels: `codes[first + row * stride]`."""
+
+    codes: Bytes
+    layout: Ints  # [feature, (first, stride)]
+    everyone: Masks  # [word]
+    goes_left: Masks  # [word], scratch
+    uses: Ints  # [feature]: the rows of all nodes that it has split
 
 
 class Marks(NamedTuple):
@@ -31,24 +46,56 @@ class Marks(NamedTuple):
 
 @inner
 def partition(
-    sets: RowSets, binned: Binned, marks: Marks, tree: Array, node: int, smaller: int
+    sets: RowSets,
+    binned: Binned,
+    marks: Marks,
+    shed: Shed,
+    listed: Indices,
+    place: tuple[Array, int, int],
 ) -> None:
-    """The larger child stays in its parent's place, and the smaller moves to free space."""
+    """The larger child stays in its parent's place, and the smaller moves to free space.
+
+    `place` is (tree, node, its smaller child), and `listed` is scratch.
+    """
+    tree, node, smaller = place
     split = tree[node]
-    storage, place = binned.storage[split.feature], binned.place[split.feature]
+    low = MISSING_BIN if split.missing_left else MISSING_BIN + 1
     flip = np.uint64(0) if smaller == split.left else _ALL
-    if storage == ENTRIES:
+    shed.uses[split.feature] += split.n_rows
+    if binned.place[split.feature] == SHED:
+        _mark_shed(sets, node, shed, listed, (split.feature, low, split.cut))
+        ends = _divide(sets, node, flip, _marked, shed.goes_left)
+    elif binned.storage[split.feature] == ENTRIES:
         ends = _by_entries(sets, node, flip, binned, split, marks.unlike_zero)
     elif binned.is_categorical[split.feature]:
         ends = _by_levels(sets, node, flip, binned, split, marks.left_bins)
     else:
-        low = MISSING_BIN if split.missing_left else MISSING_BIN + 1
-        ends = _divide(sets, node, flip, _within, (binned.bytes[place], low, split.cut))
+        bins = binned.bytes[binned.place[split.feature]]
+        ends = _divide(sets, node, flip, _within, (bins, low, split.cut))
 
     larger, spans = 2 * split.left + 1 - smaller, sets.spans
     spans[larger, 0], spans[larger, 1] = spans[node, 0], ends[0]
     spans[smaller, 0], spans[smaller, 1] = sets.free[0], ends[1]
     sets.free[0] = ends[1]
+
+
+@inner
+def _mark_shed(
+    sets: RowSets, node: int, shed: Shed, listed: Indices, test: tuple[int, int, int]
+) -> None:
+    """Mark the node's rows that pass (feature, lowest bin, highest bin)."""
+    feature, low, high = test
+    bins, stride = shed.codes[shed.layout[feature, 0] :], np.uint64(shed.layout[feature, 1])
+    entry, end = sets.spans[node, 0], sets.spans[node, 1]
+    while entry < end:
+        entry, n_rows = list_rows(sets, entry, end, shed.everyone, listed)
+        mask = word = np.uint64(0)
+        for k in range(n_rows):
+            prefetch(bins, listed[np.uint64(min(k + _ROWS_AHEAD, n_rows - 1))] * stride)
+            row = np.uint64(listed[np.uint64(k)])
+            passes = np.uint64(bins[row * stride] - low) <= np.uint64(high - low)
+            mask, word = mask * np.uint64(row // np.uint64(WORD) == word), row // np.uint64(WORD)
+            mask = shed.goes_left[word] = mask | np.uint64(passes) << row % np.uint64(WORD)
 
 
 @inner

@@ -107,7 +107,8 @@ def _split_and_count(
 ) -> None:
     worker = workers[task]
     if split[1] != NO_NODE:
-        partition(worker.sets, worker.binned, worker.marks, split[0], split[1], node)
+        place = split[0], split[1], node
+        partition(worker.sets, worker.binned, worker.marks, worker.shed, worker.listed, place)
     if fill:
         _count(worker, worker.members, node, source, worker.partial if len(worker.partial) else out)
 

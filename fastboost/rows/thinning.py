@@ -40,15 +40,15 @@ def make_thinned(n_outputs: int, n_words: int, n_rows: int) -> Thinned:
     )
 
 
-def chance_rates(sizes: Floats, n_rows: int, max_leaves: int, round_: int) -> Floats | None:
+def chance_rates(sizes: Floats, n_rows: int, max_leaves: int, round_: int) -> Floats:
     """[output, (|gradient|, hessian)]: what a unit of each adds to a row's chance of being kept.
 
-    `sizes` holds their sums over all rows. None means that this round needs every row.
+    `sizes` holds their sums over all rows. The result is empty if this round needs every row.
     """
     # Later rounds look for fainter effects, and a larger table shows fainter ones.
     n_wanted = max_leaves * math.sqrt((round_ + 1) * max(n_rows, _MILLION))
     if n_wanted > _LARGEST_SHARE * n_rows:
-        return None
+        return np.empty((0, 2))
     shares = np.array([1 - _HESSIAN_SHARE, _HESSIAN_SHARE])
     return n_wanted * shares / np.maximum(sizes, 1e-300)
 

@@ -9,6 +9,7 @@ from fastboost.data.binned import apply_bins
 from fastboost.data.lists import build_lists
 from fastboost.data.panels import build_panels, bundle_features
 from fastboost.data.sample import Sample
+from fastboost.data.shed import Shedding, shed_features
 from fastboost.jit import Pinned, Team, aligned_zeros
 from fastboost.kernels.histogram import FIRST_MEMBER_CELL
 from fastboost.losses import Loss
@@ -63,8 +64,10 @@ class ThreadRows(ScoredRows):
         work = Work(n_train, n_columns, n_listed, n_cells, n_bins, loss.n_outputs, max_leaves)
         self.plan = plan_threads(n_threads, work)
         super().__init__(samples, loss, Team(self.plan.n_threads, work.runs_long))
+        binned, columns, able = shed_features(binned, columns, self.plan.n_strips)
         panels = build_panels(columns, binning.first_bin, self.plan.n_panels, n_threads)
         del columns
+        self._shedding = Shedding(binned, panels, able)
         lists = build_lists(binned, self.n_train, binning.first_bin, self.plan.n_strips, n_threads)
         self.features_by_task = _share_features(panels, lists, self.plan)
 
@@ -102,12 +105,15 @@ class ThreadRows(ScoredRows):
     def _bin(self, samples: list[Sample], binning: Binning, n_threads: int) -> Binned:
         return apply_bins([sample.table for sample in samples], binning, n_threads)
 
+    def _evaluate(self) -> Floats:
+        self._shedding.rebalance()  # between trees
+        return super()._evaluate()
+
     def _thin(self, seed: int, round_: int, sizes: Floats, n_rows: int, first_row: int) -> None:
         """`sizes` and `n_rows` are those of the whole table, of which these rows may be a part."""
         rates, draw = chance_rates(sizes, n_rows, self._max_leaves, round_), (seed, round_, first_row)
-        self._thinned.is_on[0] = rates is not None
-        if rates is not None:
-            thin(self.team.board, draw, rates, self.arrays.derivatives, self._thinned)
+        self._thinned.is_on[0] = len(rates) > 0
+        thin(self.team.board, draw, rates, self.arrays.derivatives, self._thinned)
 
     def _make_refit(self) -> Refit | None:
         if self._loss.leaf_quantiles is None:
@@ -136,6 +142,7 @@ class ThreadRows(ScoredRows):
                     partial=partials[shard - 1] if shard else np.empty((0, 0), np.int64),
                     sets=make_row_sets(end - first, max_leaves, self._count_bits),
                     marks=make_marks(binned),
+                    shed=self._shedding.for_worker(end),
                     listed=aligned_zeros((_LISTED_ROWS,), np.uint32),
                     cells=aligned_zeros((2 * (FIRST_MEMBER_CELL + n_bins),), np.int64),
                     leaves=aligned_zeros(((end - first) * WORD,), np.uint16),

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastboost.jit import aligned_zeros, inner
-from fastboost.kernels.partition import ENTRIES_AHEAD, Marks
+from fastboost.kernels.partition import ENTRIES_AHEAD, Marks, Shed
 from fastboost.kernels.rowsets import label_rows
 from fastboost.records import (
     WORD,
@@ -37,6 +37,7 @@ class Worker(NamedTuple):
     partial: Ints  # [plane, bin]: the shard's histogram; empty for the first, which needs no copy
     sets: RowSets
     marks: Marks
+    shed: Shed
     listed: Indices
     cells: Ints  # all zero between calls
     leaves: Array  # [row of the shard]

@@ -157,8 +157,11 @@ class ForestEstimator(BaseEstimator):
     def _scores(self, X: Any, offset: Any = None) -> Floats:
         if self._known is not None and X is self._known[0] and offset is None:
             return self._known[1].copy()
+        fitted = self._fitted
+        if offset is None and fitted.is_plain_row(X):
+            return fitted.forest.row_scores(X)
         table, offsets = self._table_and_offsets(X, offset)
-        return self._fitted.forest.scores(table, self._n_threads, offsets)
+        return fitted.forest.scores(table, self._n_threads, offsets)
 
     def _staged_scores(self, X: Any, offset: Any = None) -> Iterator[Floats]:
         table, offsets = self._table_and_offsets(X, offset)
@@ -200,7 +203,7 @@ class ForestClassifier(ClassifierMixin, ForestEstimator):
         return self._labels(self.predict_proba(X))
 
     def _labels(self, probabilities: Floats) -> Array:
-        if self._fitted.link in ("labels", "label_shares"):
+        if self._fitted.has_several_labels:
             return (probabilities > 0.5).astype(np.int64)
         return self.classes_[probabilities.argmax(axis=1)]
 

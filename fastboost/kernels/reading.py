@@ -9,6 +9,9 @@ from fastboost.records import NUMBER_TYPES, Array, Floats, Ints, Source
 _read_number = number_reader(NUMBER_TYPES)
 _FLOAT64, _FLOAT32 = (NUMBER_TYPES.index(np.dtype(name)) for name in ("f8", "f4"))
 TILE_ROWS = 256  # they stay in cache while each of their features is read
+_LONG_ROW_BYTES = 1024  # beyond it, the next tile would not stay in cache beside this one
+_BYTES_AHEAD = 128
+_TURNS = 4
 
 
 @shared
@@ -20,25 +23,39 @@ def read_column(source: Source, feature: int, start: int, out: Floats) -> None:
         rows = source.rows[start:]
         for k in range(len(out)):
             out[k] = _read_number(address + rows[k] * stride, kind)
-    elif kind == _FLOAT32 and stride == 4:  # the usual cases get loops with no choice inside
-        _read_run(address + start * 4, 4, _FLOAT32, out)
-    elif kind == _FLOAT64 and stride == 8:
-        _read_run(address + start * 8, 8, _FLOAT64, out)
-    elif kind == _FLOAT32:
-        _read_run(address + start * stride, stride, _FLOAT32, out)
-    elif kind == _FLOAT64:
-        _read_run(address + start * stride, stride, _FLOAT64, out)
+        return
+    # The usual cases get loops with no choice inside.
+    first, single, double = address + start * stride, as_int(_FLOAT32), as_int(_FLOAT64)
+    if kind == single and stride == 4:
+        _read_run(first, as_int(4), single, out)
+    elif kind == double and stride == 8:
+        _read_run(first, as_int(8), double, out)
+    elif kind == single:
+        _read_run(first, stride, single, out)
+    elif kind == double:
+        _read_run(first, stride, double, out)
     else:
-        _read_run(address + start * stride, stride, kind, out)
+        _read_run(first, stride, kind, out)
+    _fetch_ahead(first, stride, feature, min(len(out), TILE_ROWS))
 
 
 @inner
 def _read_run(address: int, stride: int, kind: int, out: Floats) -> None:
     for k in range(len(out)):
         out[k] = _read_number(address + k * stride, kind)
-    if 0 < stride <= 8:  # a frame's columns are too many streams for the processor to foresee
-        for ahead in range(len(out) * stride, 2 * min(len(out), TILE_ROWS) * stride, 64):
+
+
+@inner
+def _fetch_ahead(address: int, stride: int, feature: int, n_rows: int) -> None:
+    """A tile is read in too many streams for the processor to foresee."""
+    if 0 < stride <= 8:  # a column of its own
+        for ahead in range(n_rows * stride, 2 * n_rows * stride, 64):
             prefetch_address(address + ahead)
+        return
+    # Neighbouring features share cache lines, so they take turns at the rows.
+    address += n_rows * stride if stride <= _LONG_ROW_BYTES else _BYTES_AHEAD
+    for row in range(feature % _TURNS, n_rows, _TURNS):
+        prefetch_address(address + row * stride)
 
 
 @inner

@@ -17,7 +17,7 @@ from fastboost.jit.byte_lanes import (
     store_counts,
     store_labels,
 )
-from fastboost.jit.simd import add_in_any_order, add_where, bytes_within
+from fastboost.jit.simd import add_in_any_order, add_where, as_int, bytes_within
 from fastboost.jit.wide_lanes import LANES, load, store, where
 from fastboost.kernels.binning import bin_values
 from fastboost.kernels.reading import read_column
@@ -194,8 +194,8 @@ def _add_tree(script: Script, tree: int, n_rows: int, tile: Tile) -> None:
 def _load(script: Script, source: Source, first: int, start: int, n_rows: int, tile: Tile) -> None:
     """Put rows from `start` in a tile that has held those from `first`."""
     if len(source.first_entry):
-        _scatter(script, source, max(first, start - TILE_ROWS), start, False, tile)
-        _scatter(script, source, start, start + n_rows, True, tile)
+        _scatter(script, source, max(first, start - TILE_ROWS), start, as_int(0), tile)
+        _scatter(script, source, start, start + n_rows, as_int(1), tile)
         return
     values, loaded = tile.work[0, :n_rows], -1
     for column in tile.columns:
@@ -215,7 +215,7 @@ def _load(script: Script, source: Source, first: int, start: int, n_rows: int, t
 
 @inner
 def _scatter(
-    script: Script, source: Source, start: int, stop: int, write: bool, tile: Tile
+    script: Script, source: Source, start: int, stop: int, write: int, tile: Tile
 ) -> None:
     """Write sparse rows into the tile, or wipe them from it."""
     for row in range(stop - start):

@@ -1,13 +1,14 @@
 """Send rows down deep trees, in which they soon part ways.
 
-A block of rows takes a step at a time, so that their reads of memory overlap.
+A block of rows takes a step at a time, so that their reads of memory overlap. A lone row does the
+same with a block of trees.
 """
 
 from typing import Any
 
 import numpy as np
 
-from fastboost.jit import inner, kernel
+from fastboost.jit import Pinned, inner, kernel
 from fastboost.jit.simd import as_int
 from fastboost.kernels.reading import read_cell
 from fastboost.kernels.sampling import uniform
@@ -40,6 +41,59 @@ def add_trees(
                 if len(left_out) == 0 or not left_out[k]:
                     for output in range(values.shape[1]):
                         out[k, first_output + output] += values[work[0, k], output]
+
+
+@kernel
+def add_trees_by_row(
+    pinned: Pinned[Trees], source: Source, work: Indices, chosen: tuple[int, int], scores: Floats
+) -> None:
+    """As `add_trees`, for a table of a few rows."""
+    for row in range(len(scores)):
+        _add_to_row(pinned[0], chosen, _cell, (source, row), work, scores[row])
+
+
+@kernel
+def score_row(pinned: Pinned[Trees], base: Floats, row: Floats, work: Indices, out: Floats) -> None:
+    """The scores of a row of plain numbers. Both are matrices of one row."""
+    trees = pinned[0]
+    for output in range(len(base)):
+        out[0, output] = base[output]
+    _add_to_row(trees, (as_int(0), len(trees.first_output)), _item, row, work, out[0])
+
+
+@inner
+def _cell(row: tuple[Source, int], feature: int) -> float:
+    return read_cell(row[0], feature, row[1])
+
+
+@inner
+def _item(row: Floats, feature: int) -> float:
+    return row[0, np.uint64(feature)]
+
+
+@inner
+def _add_to_row(
+    trees: Trees, chosen: tuple[int, int], read: Any, row: Any, work: Indices, scores: Floats
+) -> None:
+    """`read(row, feature)` gives the row's values."""
+    at, moving = work[0], work[1]
+    for start in range(chosen[0], chosen[1], BLOCK_ROWS):
+        roots = trees.roots[start : min(start + BLOCK_ROWS, chosen[1])]
+        for k in range(len(roots)):
+            at[k], moving[k] = 0, k
+        n_moving = np.uint64(len(roots))
+        while n_moving:
+            still, n_moving = moving[:n_moving], np.uint64(0)
+            for k in still:
+                node = trees.nodes[np.uint64(roots[k] + at[k])]
+                child = child_for(trees, node, read(row, node.feature))
+                at[k], moving[n_moving] = child if node.left else at[k], k
+                n_moving += np.uint64(node.left != 0)
+        for k in range(len(roots)):
+            values = trees.values[np.uint64(roots[k] + at[k])]
+            out = scores[trees.first_output[start + k] :]
+            for output in range(len(values)):
+                out[output] += values[output]
 
 
 @kernel

@@ -1,19 +1,19 @@
 """The one model: raw score = base + the sum of one leaf from each tree."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
 
 from fastboost.data.table import SparseTable, Table
-from fastboost.jit import aligned_zeros, map_threads, spans
+from fastboost.jit import Pinned, aligned_zeros, map_threads, spans
 from fastboost.kernels import replay, walk
 from fastboost.kernels.quantile import row_medians
 from fastboost.kernels.replay import TILE_ROWS, Script, Span, Tile
 from fastboost.model.script import is_replayable, write_script
-from fastboost.records import NODE, WORD, Array, Bools, Floats, Ints, Masks, Trees
+from fastboost.records import NODE, WORD, Array, Bools, Floats, Indices, Ints, Masks, Trees
 
 Result = TypeVar("Result")
 
@@ -126,6 +126,12 @@ class Forest:
             self._add_rounds(table, 0, self.n_rounds, scores, n_threads)
         return scores
 
+    def row_scores(self, row: Array) -> Floats:
+        """As `scores`, in a few microseconds, for a matrix that is one row of the features."""
+        scores, row = np.empty((1, len(self.base))), np.array(row, np.float64, order="C")
+        walk.score_row(self._pinned, self.base, row, _walk_work(), scores)
+        return scores
+
     def scores_without(self, skipped: Bools, table: Table, n_threads: int) -> Floats:
         """As `scores`, but a tree adds nothing to a row where `skipped[tree, row]`."""
         scores = self._initial_scores(table, None)
@@ -190,6 +196,9 @@ class Forest:
         self, table: Table, first: int, end: int, scores: Floats, n_threads: int
     ) -> None:
         first, end = first * self.trees_per_round, end * self.trees_per_round
+        if table.n_rows < _FEWEST_REPLAYED_ROWS:
+            walk.add_trees_by_row(self._pinned, table.source, _walk_work(), (first, end), scores)
+            return
         if not self.replays(table):
             self._map_walks(walk.add_trees, table, n_threads, (first, end), _NONE_SKIPPED, scores)
             return
@@ -203,7 +212,7 @@ class Forest:
         self, kernel: Callable[..., None], table: Table, n_threads: int, *args: Any
     ) -> None:
         def on_span(span: Span) -> None:
-            kernel(self.trees, table.source, span, np.empty((2, walk.BLOCK_ROWS), np.uint32), *args)
+            kernel(self.trees, table.source, span, _walk_work(), *args)
 
         # Long spans, as each reads every tree from memory.
         longest = min(_WALKS_PER_SPAN // self.n_trees, table.n_rows // n_threads + 1)
@@ -232,6 +241,14 @@ class Forest:
 
         n_tiles = _VISITS_PER_SPAN // (end - first + len(columns)) // TILE_ROWS + 1
         return map_threads(on_span, spans(table.n_rows, n_tiles * TILE_ROWS), n_threads)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without what is cached, which includes addresses."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @cached_property
+    def _pinned(self) -> Pinned[Trees]:
+        return Pinned([Trees._make(map(np.ascontiguousarray, self.trees))])
 
     @cached_property
     def _is_replayable(self) -> bool:
@@ -268,6 +285,10 @@ class TreeList:
         nodes, values, roots, first_output, level_sets = arrays
         roots = np.append(roots, len(nodes))
         return Trees(nodes, values.reshape(len(nodes), -1), roots, first_output, level_sets)
+
+
+def _walk_work() -> Indices:
+    return np.empty((2, walk.BLOCK_ROWS), np.uint32)
 
 
 def renumbered(trees: Trees, features: Ints) -> Trees:

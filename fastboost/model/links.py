@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit, softmax
+from scipy.special import expit
 
 from fastboost.records import Floats
 
@@ -15,7 +15,12 @@ class Link(NamedTuple):
 
 
 def _two_classes(log_odds: Floats) -> Floats:
-    return expit(np.hstack([-log_odds, log_odds]))
+    return expit(np.concatenate((-log_odds, log_odds), axis=1))
+
+
+def _softmax(scores: Floats) -> Floats:
+    odds = np.exp(scores - scores.max(axis=1, keepdims=True))
+    return odds / odds.sum(axis=1, keepdims=True)
 
 
 LINKS = {
@@ -24,7 +29,7 @@ LINKS = {
     "sorted": Link(lambda scores: np.sort(scores, axis=1), False),  # quantiles must not cross
     "logit": Link(_two_classes, True),
     "half_logit": Link(lambda scores: _two_classes(2 * scores), True),
-    "softmax": Link(lambda scores: softmax(scores, axis=1), True),
+    "softmax": Link(_softmax, True),
     "labels": Link(expit, True),
     "shares": Link(lambda scores: scores / scores.sum(axis=1, keepdims=True), True),
     "label_shares": Link(lambda scores: scores.clip(0, 1), True),

@@ -23,6 +23,7 @@ from benchmarks import libraries
 from benchmarks.suite.tables import dense, scattered
 
 _SECONDS_FOR_REPEATS = 0.4
+_MOST_REPEATS = 301
 _PEERS = libraries.lightgbm, libraries.lightgbm_quantized, libraries.xgboost
 
 
@@ -44,8 +45,10 @@ def _boosters(y, n_threads, ours=None, theirs=None, kind=None):
     return models
 
 
-def _fits(models, *data, **arguments):
-    return {name: partial(model.fit, *data, **arguments) for name, model in models.items()}
+def _fits(models, X, y, **arguments):
+    if X.shape[1] > 1000:  # it then takes minutes
+        del models["xgboost"]
+    return {name: partial(model.fit, X, y, **arguments) for name, model in models.items()}
 
 
 def shapes(n_threads):
@@ -53,7 +56,7 @@ def shapes(n_threads):
     for shape in [
         (1000, 5, 2),
         (1000, 60, 0),
-        (1000, 5000, 2),
+        (600, 5000, 2),
         (3000, 16, 30),
         (5000, 200, 0),
         (30_000, 8, 2),
@@ -198,7 +201,7 @@ def seconds(call, warms_up):
         call()
     time.sleep(0.05)  # until the last library's threads have stopped spinning
     times = []
-    while sum(times) < _SECONDS_FOR_REPEATS:
+    while sum(times) < _SECONDS_FOR_REPEATS and len(times) < _MOST_REPEATS:
         start = time.perf_counter()
         call()
         times.append(time.perf_counter() - start)

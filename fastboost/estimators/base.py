@@ -11,7 +11,8 @@ from sklearn.utils import check_random_state
 
 from fastboost.data.derived import credited, extended
 from fastboost.data.inputs import Input
-from fastboost.data.table import Table
+from fastboost.data.plain import plain_matrix
+from fastboost.data.table import DenseTable, Table
 from fastboost.data.targets import read_offsets
 from fastboost.estimators.parameters import COMMON, Rule, to_json
 from fastboost.jit import thread_count
@@ -150,18 +151,23 @@ class ForestEstimator(BaseEstimator):
         return isinstance(self._fitted.forest, Committee)
 
     def _table(self, X: Any) -> Table:
-        table = self._fitted.schema.encode(Input(X), type(self).__name__, self._is_foreign)
-        recipes = self._fitted.recipes
+        schema, recipes = self._fitted.schema, self._fitted.recipes
+        if not self._is_foreign and (matrix := plain_matrix(X, schema)) is not None:
+            table = DenseTable.of_matrix(matrix)
+        else:
+            table = schema.encode(Input(X), type(self).__name__, self._is_foreign)
         return extended(table, recipes, self._n_threads) if len(recipes.columns) else table
 
     def _scores(self, X: Any, offset: Any = None) -> Floats:
         if self._known is not None and X is self._known[0] and offset is None:
             return self._known[1].copy()
-        fitted = self._fitted
-        if offset is None and fitted.is_plain_row(X):
-            return fitted.forest.row_scores(X)
+        schema, forest = self._fitted[:2]
+        # With derived columns, the forest has more features than X.
+        is_alone = offset is None and getattr(X, "shape", None) == (1, forest.n_features)
+        if is_alone and not self._is_foreign and (row := plain_matrix(X, schema)) is not None:
+            return forest.row_scores(row)
         table, offsets = self._table_and_offsets(X, offset)
-        return fitted.forest.scores(table, self._n_threads, offsets)
+        return forest.scores(table, self._n_threads, offsets)
 
     def _staged_scores(self, X: Any, offset: Any = None) -> Iterator[Floats]:
         table, offsets = self._table_and_offsets(X, offset)

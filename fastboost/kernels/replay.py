@@ -93,20 +93,32 @@ def label_steps(trees: Trees, n_steps: Ints, labels: Bytes, script: Script) -> N
 
 @kernel
 def add_trees(
-    script: Script, source: Source, span: Span, tile: Tile, chosen: Span, scores: Floats
+    script: Script,
+    source: Source,
+    span: Span,
+    tile: Tile,
+    chosen: Span,
+    scores: Floats,
+    stages: Floats,
 ) -> None:
-    """Add the leaves of the chosen trees to `scores[row, output]`."""
+    """Add the chosen trees' leaves to `scores[row, output]`, in equal shares.
+
+    The sum after each share goes to `stages[share, row, output]`, which may overlap `scores`.
+    """
+    share = (chosen[1] - chosen[0]) // len(stages)
     for start in range(span[0], span[1], TILE_ROWS):
-        out = scores[start : min(start + TILE_ROWS, span[1])]
-        _load(script, source, span[0], start, len(out), tile)
-        for output in range(out.shape[1]):
-            for row in range(len(out)):
-                tile.scores[output, row] = out[row, output]
-        for tree in range(chosen[0], chosen[1]):
-            _add_tree(script, tree, len(out), tile)
-        for output in range(out.shape[1]):
-            for row in range(len(out)):
-                out[row, output] = tile.scores[output, row]
+        before = scores[start : min(start + TILE_ROWS, span[1])]
+        _load(script, source, span[0], start, len(before), tile)
+        for output in range(before.shape[1]):
+            for row in range(len(before)):
+                tile.scores[output, row] = before[row, output]
+        for stage in range(len(stages)):
+            first, out = chosen[0] + stage * share, stages[stage, start:]
+            for tree in range(first, first + share):
+                _add_tree(script, tree, len(before), tile)
+            for output in range(before.shape[1]):
+                for row in range(len(before)):
+                    out[row, output] = tile.scores[output, row]
 
 
 @kernel

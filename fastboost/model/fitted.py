@@ -3,8 +3,6 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from fastboost.data.derived import NO_RECIPES, derived_names
 from fastboost.data.schema import Schema
 from fastboost.model.forest import Forest
@@ -22,17 +20,6 @@ class Fitted(NamedTuple):
     extras: Mapping[str, Floats] = {}  # what else an estimator keeps, such as out-of-bag figures
     recipes: Recipes = NO_RECIPES  # the forest's features are the schema's, and then these
     chosen: Mapping[str, Any] = {}  # what was settled for parameters left at "auto"
-
-    def is_plain_row(self, X: Any) -> bool:
-        """Whether X is one row that the forest can take as it is, with nothing to warn of."""
-        schema = self.schema
-        return (
-            type(X) is np.ndarray
-            and X.shape == (1, schema.n_features)
-            and X.dtype.kind in "biuf"
-            and not (schema.has_names or schema.columns or len(self.recipes.columns))
-            and type(self.forest) is Forest
-        )
 
     @property
     def has_several_labels(self) -> bool:

@@ -18,8 +18,9 @@ from fastboost.records import NODE, WORD, Array, Bools, Floats, Indices, Ints, M
 Result = TypeVar("Result")
 
 _VISITS_PER_SPAN = 2**21  # rows times trees: about a millisecond, which is worth a thread
-_FEWEST_REPLAYED_ROWS = 16
+_FEWEST_REPLAYED_ROWS = 10
 _WALKS_PER_SPAN = 2**21  # rows times trees: a fraction of a second
+_STAGED_SCORES = 2**21  # held at once
 _NONE_SKIPPED = np.empty((1, 0), np.bool_)
 
 
@@ -143,9 +144,19 @@ class Forest:
     ) -> Iterator[Floats]:
         """The scores after each round."""
         scores = self._initial_scores(table, offsets)
-        for round_ in range(self.n_rounds):
-            self._add_rounds(table, round_, round_ + 1, scores, n_threads)
-            yield scores.copy()
+        if not self.replays(table):
+            for round_ in range(self.n_rounds):
+                self._add_rounds(table, round_, round_ + 1, scores, n_threads)
+                yield scores.copy()
+            return
+        # Several rounds at a time, since reading the table takes longer than replaying a tree.
+        n_stages = min(max(_STAGED_SCORES // scores.size, 1), self.n_rounds)
+        stages = np.empty((n_stages, *scores.shape))
+        for first, end in spans(self.n_rounds, n_stages):
+            trees = first * self.trees_per_round, end * self.trees_per_round
+            self._replay(table, trees, scores, stages[: end - first], n_threads)
+            yield from map(np.copy, stages[: end - first])
+            scores = stages[-1]
 
     def _initial_scores(self, table: Table, offsets: Floats | None) -> Floats:
         return np.full(
@@ -195,18 +206,21 @@ class Forest:
     def _add_rounds(
         self, table: Table, first: int, end: int, scores: Floats, n_threads: int
     ) -> None:
-        first, end = first * self.trees_per_round, end * self.trees_per_round
+        trees = first * self.trees_per_round, end * self.trees_per_round
         if table.n_rows < _FEWEST_REPLAYED_ROWS:
-            walk.add_trees_by_row(self._pinned, table.source, _walk_work(), (first, end), scores)
-            return
-        if not self.replays(table):
-            self._map_walks(walk.add_trees, table, n_threads, (first, end), _NONE_SKIPPED, scores)
-            return
+            walk.add_trees_by_row(self._pinned, table.source, _walk_work(), trees, scores)
+        elif self.replays(table):
+            self._replay(table, trees, scores, scores[None], n_threads)
+        else:
+            self._map_walks(walk.add_trees, table, n_threads, trees, _NONE_SKIPPED, scores)
 
+    def _replay(
+        self, table: Table, trees: Span, scores: Floats, stages: Floats, n_threads: int
+    ) -> None:
         def work(span: Span, tile: Tile) -> None:
-            replay.add_trees(self._script, table.source, span, tile, (first, end), scores)
+            replay.add_trees(self._script, table.source, span, tile, trees, scores, stages)
 
-        self._map_spans(work, table, first, end, n_threads)
+        self._map_spans(work, table, *trees, n_threads)
 
     def _map_walks(
         self, kernel: Callable[..., None], table: Table, n_threads: int, *args: Any

@@ -113,7 +113,10 @@ def losses(n_threads):
         ("tweedie", "tweedie"),
     ]:
         ours = {"loss": loss, "quantile": 0.9} if loss == "quantile" else {"loss": loss}
-        yield f"fit {loss}", _fits(_boosters(y, n_threads, ours, {"objective": objective}), X, amounts)
+        yield (
+            f"fit {loss}",
+            _fits(_boosters(y, n_threads, ours, {"objective": objective}), X, amounts),
+        )
     y, queries = _table(60_000, 24, 5)[1], np.arange(len(y)) // 40
     rankers = _boosters(y, n_threads, None, {"objective": "lambdarank"}, "Ranker")
     ours = partial(rankers["fastboost"].fit, X, y, groups=queries)
@@ -135,7 +138,9 @@ def predictions(n_threads):
     yield from calls(X, y, *sizes)
     for library in pd, pl:
         frame, name = _frame(X, library), library.__name__
-        yield from calls(frame, y, (f"predict {name}", frame), (f"predict {name}, 1 row", frame[:1]))
+        yield from calls(
+            frame, y, (f"predict {name}", frame), (f"predict {name}, 1 row", frame[:1])
+        )
     X, y = _table(20_000, 24, 7)
     yield from calls(X, y, ("predict 7 classes", X), ("predict 7 classes, 1 row", X[:1]))
     X, y = _table(3000, 2000)
@@ -147,33 +152,48 @@ def predictions(n_threads):
 def results(n_threads):
     X, y = _table(20_000, 24)
     ours, light, _, extreme = (model.fit(X, y) for model in _boosters(y, n_threads).values())
-    staged = {"fastboost": ours, "sklearn": libraries.sklearn("Classifier", 31, n_threads).fit(X, y)}
+    staged = {
+        "fastboost": ours,
+        "sklearn": libraries.sklearn("Classifier", 31, n_threads).fit(X, y),
+    }
     yield "staged", {k: lambda m=m: deque(m.staged_predict_proba(X), 0) for k, m in staged.items()}
 
     def three(*calls):
         return dict(zip(("fastboost", "lightgbm", "xgboost"), calls, strict=True))
 
-    yield "apply", three(
-        partial(ours.apply, X), partial(light.predict, X, pred_leaf=True), partial(extreme.apply, X)
+    yield (
+        "apply",
+        three(
+            partial(ours.apply, X),
+            partial(light.predict, X, pred_leaf=True),
+            partial(extreme.apply, X),
+        ),
     )
     booster = extreme.get_booster()
     for rows in X[:1], X[:500]:
-        yield f"SHAP of {len(rows)}", three(
-            partial(ours.shap_values, rows),
-            partial(light.predict, rows, pred_contrib=True),
-            lambda rows=rows: booster.predict(xgboost.DMatrix(rows), pred_contribs=True),
+        yield (
+            f"SHAP of {len(rows)}",
+            three(
+                partial(ours.shap_values, rows),
+                partial(light.predict, rows, pred_contrib=True),
+                lambda rows=rows: booster.predict(xgboost.DMatrix(rows), pred_contribs=True),
+            ),
         )
     with tempfile.TemporaryDirectory() as folder:
         paths = [Path(folder, name) for name in ("a.fastboost", "b.txt", "c.ubj")]
         savers = ours.save, light.booster_.save_model, extreme.save_model
         yield "save", three(*map(partial, savers, paths))
-        yield "load", three(
-            partial(fastboost.load, paths[0]),
-            partial(lightgbm.Booster, model_file=paths[1]),
-            partial(xgboost.Booster, model_file=paths[2]),
+        yield (
+            "load",
+            three(
+                partial(fastboost.load, paths[0]),
+                partial(lightgbm.Booster, model_file=paths[1]),
+                partial(xgboost.Booster, model_file=paths[2]),
+            ),
         )
-    yield "pickle and unpickle", three(
-        *(lambda m=m: pickle.loads(pickle.dumps(m)) for m in (ours, light, extreme))
+    yield (
+        "pickle and unpickle",
+        three(*(lambda m=m: pickle.loads(pickle.dumps(m)) for m in (ours, light, extreme))),
     )
 
 
@@ -193,7 +213,10 @@ def estimators(n_threads):
         }
         yield f"fit {name}", _fits(models, X, y)
         for suffix, rows in ("", X), (", 1 row", X[:1]):
-            yield f"predict {name}{suffix}", {k: partial(m.predict, rows) for k, m in models.items()}
+            yield (
+                f"predict {name}{suffix}",
+                {k: partial(m.predict, rows) for k, m in models.items()},
+            )
 
 
 def seconds(call, warms_up):

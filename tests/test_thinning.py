@@ -15,7 +15,11 @@ AUTO = {"subsample": "auto", "n_estimators": 3, "max_leaf_nodes": 4, "random_sta
 @pytest.mark.parametrize("seed", range(3))
 def test_it_is_the_references(seed):
     X, y = awkward(seed, n_rows=12_000)  # the last round needs too many rows to be thinned
-    options = [{}, {"monotonic_cst": {0: 1}, "l1_regularization": 3.0}, {"categorical_features": [0]}]
+    options = [
+        {},
+        {"monotonic_cst": {0: 1}, "l1_regularization": 3.0},
+        {"categorical_features": [0]},
+    ]
     X, y = with_levels(X, y, seed, 9) if seed == 2 else (X, y)
     assert_same_gradient(X, y, seed, **AUTO | options[seed], max_depth=None, max_bins=7)
 
@@ -29,7 +33,9 @@ def test_the_threads_never_change_the_model(shape, n_classes):
     assert len({model.decision_function(X).tobytes() for model in models}) == 1
 
 
-@pytest.mark.parametrize(("loss", "centre"), [("squared_error", np.mean), ("absolute_error", np.median)])
+@pytest.mark.parametrize(
+    ("loss", "centre"), [("squared_error", np.mean), ("absolute_error", np.median)]
+)
 def test_a_sample_shapes_the_tree_and_all_rows_set_its_leaves(loss, centre):
     X, y = plain(50_000)
     settings = AUTO | {"loss": loss, "n_estimators": 1, "learning_rate": 1.0}
@@ -47,7 +53,8 @@ def test_it_costs_next_to_no_accuracy():
     y = y + X[:, 1] * X[:, 2] > 0
     settings = AUTO | {"n_estimators": 40, "max_leaf_nodes": 8}
     thinned, whole = (
-        GradientBoostingClassifier(**settings | {"subsample": rate}).fit(X, y) for rate in ("auto", 1.0)
+        GradientBoostingClassifier(**settings | {"subsample": rate}).fit(X, y)
+        for rate in ("auto", 1.0)
     )
     assert thinned.train_score_[-1] != whole.train_score_[-1]
     assert thinned.train_score_[-1] == pytest.approx(whole.train_score_[-1], rel=0.03)

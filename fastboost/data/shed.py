@@ -36,7 +36,9 @@ def shed_features(
     binned.bytes.take(binned.place[kept], axis=0, out=own, mode="clip")  # "raise" would buffer
     copies = [*own, *binned.bytes[binned.place[shed]]]  # so that the original can be freed
     codes = dict(zip([*kept.tolist(), *shed.tolist()], copies, strict=True))
-    columns = [c if len(c.features) > 1 else c._replace(codes=codes[c.features[0]]) for c in columns]
+    columns = [
+        c if len(c.features) > 1 else c._replace(codes=codes[c.features[0]]) for c in columns
+    ]
     return binned._replace(place=place, bytes=own), columns, able
 
 
@@ -50,7 +52,9 @@ class Shedding:
         within = np.arange(len(panel)) - panels.first_column[panel]
         leaders = panels.members[panels.first_member[:-1]]
         self._layout = np.zeros((len(binned.place), 2), np.int64)
-        self._layout[leaders] = np.column_stack([panel * panels.codes.shape[1] + within, widths[panel]])
+        self._layout[leaders] = np.column_stack(
+            [panel * panels.codes.shape[1] + within, widths[panel]]
+        )
         self._uses: list[Ints] = []
 
     def for_worker(self, n_words: int) -> Shed:
@@ -64,7 +68,10 @@ class Shedding:
             return
         place, (_, n_rows) = self._binned.place, self._binned.bytes.shape
         uses, is_shed = sum(self._uses)[self._able], place[self._able] == SHED
-        busiest, idlest = np.where(is_shed, uses, -1).argmax(), np.where(is_shed, np.inf, uses).argmin()
+        busiest, idlest = (
+            np.where(is_shed, uses, -1).argmax(),
+            np.where(is_shed, np.inf, uses).argmin(),
+        )
         if not is_shed[idlest] and uses[busiest] > 1.5 * uses[idlest] + n_rows * len(self._uses):
             taker, giver = self._able[[busiest, idlest]]
             place[taker], place[giver] = place[giver], SHED

@@ -11,6 +11,7 @@ from typing import Any
 
 from llvmlite import ir
 from numba import boolean, int64, types, void
+from numba.core.cgutils import pack_array
 from numba.extending import (
     intrinsic,
     lower_builtin,
@@ -132,6 +133,16 @@ def load(builder: Any, data: Any, start: Any) -> Any:
 def store(builder: Any, data: Any, start: Any, values: Any) -> None:
     address = vector_at(builder, data, start, N_LANES)
     builder.store(builder.trunc(values, address.type.pointee), address, align=1)
+
+
+@instruction(types.UniTuple(_INTS, 2), ARRAY, int64)
+def take_pairs(builder: Any, data: Any, start: Any) -> Any:
+    """The even and the odd items of `data[start : start + 16]`, which are set to 0."""
+    address = vector_at(builder, data, start, 2 * N_LANES)
+    pairs = builder.load(address, align=1)
+    builder.store(pairs.type(None), address, align=1)
+    halves = (ir.VectorType(I32, N_LANES)(list(range(k, 2 * N_LANES, 2))) for k in range(2))
+    return pack_array(builder, [builder.shuffle_vector(pairs, pairs, half) for half in halves])
 
 
 @instruction(_INTS, ARRAY, ARRAY, int64)

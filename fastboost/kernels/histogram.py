@@ -7,7 +7,8 @@ each feature, so that a split's left side is one look-up.
 
 import numpy as np
 
-from fastboost.jit import inner
+from fastboost.jit import inner, lanes
+from fastboost.jit.lanes import N_LANES
 from fastboost.jit.simd import (
     CELLS_PER_COLUMN,
     MAX_PANEL_WIDTH,
@@ -111,13 +112,19 @@ def _unpack_bundle(panels: Panels, column: int, by_code: Ints, by_bin: Ints, use
 
 @inner
 def _accumulate(cells: Ints, gradients: Ints, packed: Ints) -> None:
-    gradient_sum = packed_sum = 0
-    for b in range(len(gradients)):
-        gradient_sum += cells[2 * b]
-        packed_sum += cells[2 * b + 1]
-        gradients[b], packed[b] = gradient_sum, packed_sum
-    for k in range(2 * len(gradients)):
-        cells[k] = 0
+    n_whole, gradient_sums, packed_sums = len(gradients) // N_LANES * N_LANES, 0, 0
+    for b in range(0, n_whole, N_LANES):
+        own = lanes.take_pairs(cells, 2 * b)
+        own_gradients, own_packed = lanes.running_sums(own[0]), lanes.running_sums(own[1])
+        lanes.store(gradients, b, gradient_sums + own_gradients)
+        lanes.store(packed, b, packed_sums + own_packed)
+        gradient_sums += lanes.last(own_gradients)
+        packed_sums += lanes.last(own_packed)
+    gradient_sum, packed_sum = (gradients[n_whole - 1], packed[n_whole - 1]) if n_whole else (0, 0)
+    for rest in range(np.uint64(n_whole), np.uint64(len(gradients))):
+        at = 2 * as_int(rest)
+        gradient_sum, packed_sum = gradient_sum + cells[at], packed_sum + cells[at + 1]
+        gradients[rest], packed[rest], cells[at], cells[at + 1] = gradient_sum, packed_sum, 0, 0
 
 
 @inner

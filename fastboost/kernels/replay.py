@@ -226,9 +226,7 @@ def _load(script: Script, source: Source, first: int, start: int, n_rows: int, t
 
 
 @inner
-def _scatter(
-    script: Script, source: Source, start: int, stop: int, write: int, tile: Tile
-) -> None:
+def _scatter(script: Script, source: Source, start: int, stop: int, write: int, tile: Tile) -> None:
     """Write sparse rows into the tile, or wipe them from it."""
     for row in range(stop - start):
         for entry in range(source.first_entry[start + row], source.first_entry[start + row + 1]):

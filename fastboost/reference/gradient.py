@@ -71,15 +71,21 @@ class GradientBoosting(ABC):
         for round_ in range(self.n_estimators):
             gradients, hessians = self._derivatives(targets, self._scores(X))
             pairs = enumerate(zip(weights * gradients.T, weights * hessians.T, strict=True))
-            self.trees_.append([self._tree(grower, X, *pair, (seed, round_, k)) for k, pair in pairs])
+            self.trees_.append(
+                [self._tree(grower, X, *pair, (seed, round_, k)) for k, pair in pairs]
+            )
 
     def _tree(self, grower: Any, X: Array, g: Array, h: Array, key: tuple[int, int, int]) -> Node:
         """`key` is (seed, round, output)."""
         grower = partial(grower, features_of=partial(sample_features, self.max_features, *key))
         if not isinstance(self.subsample, str):
-            return grower(X, g, h).grow(np.array(sample_rows(len(X), self.subsample, *key[:2]), int))
+            return grower(X, g, h).grow(
+                np.array(sample_rows(len(X), self.subsample, *key[:2]), int)
+            )
         most_leaves = min(
-            self.max_leaf_nodes or np.inf, 2.0 ** (self.max_depth or 99), len(X) // self.min_samples_leaf
+            self.max_leaf_nodes or np.inf,
+            2.0 ** (self.max_depth or 99),
+            len(X) // self.min_samples_leaf,
         )
         factors = thinning_factors(g, h, most_leaves, *key)
         tree = grower(X, factors * g, factors * h).grow(np.flatnonzero(factors))

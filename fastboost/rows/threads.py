@@ -111,7 +111,10 @@ class ThreadRows(ScoredRows):
 
     def _thin(self, seed: int, round_: int, sizes: Floats, n_rows: int, first_row: int) -> None:
         """`sizes` and `n_rows` are those of the whole table, of which these rows may be a part."""
-        rates, draw = chance_rates(sizes, n_rows, self._max_leaves, round_), (seed, round_, first_row)
+        rates, draw = (
+            chance_rates(sizes, n_rows, self._max_leaves, round_),
+            (seed, round_, first_row),
+        )
         self._thinned.is_on[0] = len(rates) > 0
         thin(self.team.board, draw, rates, self.arrays.derivatives, self._thinned)
 

@@ -13,6 +13,7 @@ from fastboost.kernels.histogram import add_scaled
 from fastboost.kernels.impurity import Cells
 from fastboost.kernels.level_splits import best_levels
 from fastboost.kernels.sampling import derive
+from fastboost.kernels.screen import could_outrank
 from fastboost.kernels.splits import LEAST_GAIN, NO_RANK, Objective, Parent
 from fastboost.records import (
     MAX_SPLIT_LEVELS,
@@ -28,6 +29,7 @@ CANDIDATE = np.dtype(
     + [("levels", np.uint16, MAX_SPLIT_LEVELS)],
     align=True,
 )
+_FEWEST_SCREENED_BINS = 32
 _UNDECIDED = -1  # a node without missing values sends later ones the way of most of its rows
 
 
@@ -91,8 +93,24 @@ def scan_features(task: int, scanners: Pinned[Scanner], scan: Scan) -> None:
         if scan.subtract:
             add_scaled(histograms[slots[1]], histograms[slots[0]], as_int(-1), start, stop)
         for k in range(2):
-            if scan.wanted[k] and scanner.allowed[k, feature]:
+            if (
+                scan.wanted[k]
+                and scanner.allowed[k, feature]
+                and _is_promising(scanner, scan, k, feature)
+            ):
                 try_feature(scanner, scanner.purity, scanner.work, scan, k, feature, found[k])
+
+
+@inner
+def _is_promising(scanner: Scanner, scan: Scan, k: int, feature: int) -> bool:
+    start, stop = scanner.first_bin[feature], scanner.first_bin[feature + 1]
+    is_quick = stop - start < _FEWEST_SCREENED_BINS or scan.objective.random_cuts
+    if is_quick or scanner.is_categorical[feature] or exists(scanner.purity):
+        return True
+    sums, rank = scanner.histograms[scan.slots[k]], scanner.found[k].rank
+    return could_outrank(
+        sums[0, start:stop], sums[1, start:stop], scan.parents[k], scan.objective, rank
+    )
 
 
 @inner

@@ -67,7 +67,7 @@ class Shedding:
         if len(self._able) == 0:
             return
         place, (_, n_rows) = self._binned.place, self._binned.bytes.shape
-        uses, is_shed = sum(self._uses)[self._able], place[self._able] == SHED
+        uses, is_shed = np.sum(self._uses, axis=0)[self._able], place[self._able] == SHED
         busiest, idlest = (
             np.where(is_shed, uses, -1).argmax(),
             np.where(is_shed, np.inf, uses).argmin(),

@@ -19,13 +19,17 @@ def read_column(source: Source, feature: int, start: int, out: Floats) -> None:
     """Fill `out` with a dense feature's values, from row `start` on."""
     address, stride = source.addresses[feature], source.strides[feature]
     kind = source.types[feature]
-    if len(source.rows):
-        rows = source.rows[start:]
-        for k in range(len(out)):
-            out[k] = _read_number(address + rows[k] * stride, kind)
-        return
     # The usual cases get loops with no choice inside.
     first, single, double = address + start * stride, as_int(_FLOAT32), as_int(_FLOAT64)
+    if len(source.rows):
+        rows = source.rows[start:]
+        if kind == single:
+            _read_rows(address, stride, single, rows, out)
+        elif kind == double:
+            _read_rows(address, stride, double, rows, out)
+        else:
+            _read_rows(address, stride, kind, rows, out)
+        return
     if kind == single and stride == 4:
         _read_run(first, as_int(4), single, out)
     elif kind == double and stride == 8:
@@ -43,6 +47,12 @@ def read_column(source: Source, feature: int, start: int, out: Floats) -> None:
 def _read_run(address: int, stride: int, kind: int, out: Floats) -> None:
     for k in range(len(out)):
         out[k] = _read_number(address + k * stride, kind)
+
+
+@inner
+def _read_rows(address: int, stride: int, kind: int, rows: Ints, out: Floats) -> None:
+    for k in range(len(out)):
+        out[k] = _read_number(address + rows[k] * stride, kind)
 
 
 @inner

@@ -25,7 +25,7 @@ def sample_rows(n_rows: int, rate: float, seed: int, round_: int) -> list[int]:
 def thinning_factors(
     gradients: Array, hessians: Array, max_leaves: float, seed: int, round_: int, output: int
 ) -> Array:
-    """For subsample="auto": how many rows each stands for in a tree's search; 0 if it is left out."""
+    """For subsample="auto": how many rows each stands for as a tree grows; 0 if left out."""
     n_wanted = max_leaves * math.sqrt((round_ + 1) * max(len(gradients), 2**20))
     if n_wanted > len(gradients) / 2:
         return np.ones(len(gradients))

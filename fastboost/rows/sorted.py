@@ -9,7 +9,7 @@ import numpy as np
 from fastboost.data.presorted import presort
 from fastboost.data.sample import Sample
 from fastboost.data.sorting import threshold_between
-from fastboost.jit import Pinned, Team, aligned_zeros
+from fastboost.jit import Board, Pinned, Team, aligned_zeros, kernel
 from fastboost.kernels.stumps import NO_CUT, Scratch
 from fastboost.records import ROW_BITS, WORD, Array, Changes, ClassWeights, Floats, Ints, Presorted
 from fastboost.rows.stump_search import Searcher, find_stump
@@ -42,7 +42,7 @@ class SortedRows:
         n_tasks = max(
             1, min(n_threads, n_features, int(table.n_entries.sum()) // _CELLS_PER_THREAD)
         )
-        self.team = Team(n_tasks)
+        self.team, self._is_categorical = Team(n_tasks), table.is_categorical.tolist()
 
         stored = np.ones(n_rows) if weights is None else weights / weights.max()
         totals = np.bincount(labels, stored, n_classes) / stored.sum()
@@ -68,18 +68,12 @@ class SortedRows:
 
     def best_stump(self) -> Cut:
         """Call it once, and then once after each `reweight`."""
-        data, sides, n_rows = self._data, self._sides[0], self._table.n_rows
-        feature, cut = find_stump(self.team.board, self._searchers, sides.left_levels)
-        levels, missing_left = None, cut != NO_CUT and bool(cut & 1)
-        if cut != NO_CUT and data.is_categorical[feature]:
-            goes_left = sides.left_levels[: data.n_buckets[feature] + 1]
-            goes_left ^= goes_left[-2]  # a model sends right the levels that it does not list
-            levels, missing_left = np.flatnonzero(goes_left[:-2]), bool(goes_left[-1])
-        left_vote, right_vote, error = divide(self.team.board, self._sides, feature, cut)
-        n_left = sum(sides.n_rows[0].tolist())
-        if not data.has_missing[feature]:  # nothing to learn from: follow most of the rows
-            missing_left = 2 * n_left > n_rows
-        return Cut(feature, cut >> 1, levels, missing_left, (left_vote, right_vote), n_left, error)
+        found = _search(self.team.board, self._searchers, self._sides)
+        feature, cut, missing_left, votes, n_left, error = found
+        levels = None
+        if cut != NO_CUT and self._is_categorical[feature]:
+            levels = np.flatnonzero(self._sides[0].left_levels[: self._data.n_buckets[feature] - 1])
+        return Cut(feature, cut >> 1, levels, missing_left, votes, n_left, error)
 
     def reweight(self, cut: Cut, log_boost: float) -> None:
         """Raise the weights of the latest stump's mistakes."""
@@ -98,6 +92,29 @@ class SortedRows:
         rows = (self._data.order[np.column_stack([at, at + 1])] & ROW_BITS).astype(np.int64)
         below, above = self._table.values_at(rows, np.column_stack([features, features])).T
         return np.where(np.isnan(above), np.inf, threshold_between(below, above))
+
+
+@kernel
+def _search(
+    board: Board, searchers: Pinned[Searcher], pinned: Pinned[Sides]
+) -> tuple[int, int, bool, tuple[int, int], int, float]:
+    """Find the best stump and divide the rows by it: on a small table, calls take the most time."""
+    sides, data = pinned[0], pinned[0].data
+    feature, cut = find_stump(board, searchers, sides.left_levels)
+    missing_left = cut != NO_CUT and cut & 1 == 1
+    if cut != NO_CUT and data.is_categorical[feature]:
+        goes_left = sides.left_levels[: data.n_buckets[feature] + 1]
+        rare_go_left = goes_left[-2]  # a model sends right the levels that it does not list
+        for level in range(len(goes_left)):
+            goes_left[level] ^= rare_go_left
+        missing_left = goes_left[-1] != 0
+    left_vote, right_vote, error = divide(board, pinned, feature, cut)
+    n_left = 0
+    for n_rows in sides.n_rows[0]:
+        n_left += n_rows
+    if not data.has_missing[feature]:  # nothing to learn from: follow most of the rows
+        missing_left = 2 * n_left > len(data.labels)
+    return feature, cut, missing_left, (left_vote, right_vote), n_left, error
 
 
 def _make_searcher(

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastboost.jit import Board, Pinned, inner, kernel, matrix_at, parallel, shared
+from fastboost.jit import Board, Pinned, inner, matrix_at, parallel, shared
 from fastboost.jit.simd import as_int
 from fastboost.kernels import stumps
 from fastboost.kernels.level_stumps import best_level_stump
@@ -33,7 +33,7 @@ class Searcher(NamedTuple):
     left_levels: Bytes  # [level]
 
 
-@kernel
+@inner
 def find_stump(board: Board, searchers: Pinned[Searcher], left_levels: Bytes) -> tuple[int, int]:
     """Return the feature, and `2 * (the last rank on the left) + missing_left` or NO_CUT.
 

@@ -12,6 +12,7 @@ from fastboost.records import ROW_BITS, Array, Bytes, Changes, ClassWeights, Flo
 
 _MAX_DRIFT = 256  # in roundings of the total weight
 _MAX_SCALE = 1e50
+_ROWS_PER_TASK = 8192  # fewer are done before a helper has heard of them
 
 
 class Sides(NamedTuple):
@@ -27,13 +28,14 @@ class Sides(NamedTuple):
     drift: Floats  # [class]: a bound on the rounding that its bucket sums have gathered
 
 
-@kernel
+@inner
 def divide(board: Board, pinned: Pinned[Sides], feature: int, cut: int) -> tuple[int, int, float]:
     """Weigh the two sides of a cut from the rows themselves. Return their votes and the error."""
     sides = pinned[0]
     data, weights, changes = sides.data, sides.weights, sides.changes
     _mark_sides(board, sides, feature, cut)
-    _weigh(board, len(board), len(board), pinned)
+    n_tasks = _n_tasks(board, sides)
+    _weigh(board, n_tasks, n_tasks, pinned)
 
     for c in range(len(weights.scales)):
         sides.side_weights[0, c] = sides.side_weights[1, c] = sides.n_rows[1, c] = 0
@@ -80,11 +82,17 @@ def reweight(board: Board, pinned: Pinned[Sides], votes: tuple[int, int], boost:
         extreme |= not 1 / _MAX_SCALE < weights.scales[c] < _MAX_SCALE
 
     start_again = extreme or drift > _MAX_DRIFT
-    _update(board, len(board), len(board), pinned, start_again)
+    n_tasks = _n_tasks(board, sides)
+    _update(board, n_tasks, n_tasks, pinned, start_again)
     if start_again:
         for c in range(len(weights.scales)):
             weights.scales[c], sides.drift[c] = 1.0, 0.0
     return start_again
+
+
+@inner
+def _n_tasks(board: Board, sides: Sides) -> int:
+    return min(len(board), len(sides.data.labels) // _ROWS_PER_TASK + 1)
 
 
 @inner
@@ -103,7 +111,8 @@ def _mark_sides(board: Board, sides: Sides, feature: int, cut: int) -> None:
         while bucket < n_buckets and starts[bucket + 1] <= n_left:
             bucket += 1
         last_right = n_buckets - missing_left
-        _mark(board, len(board), len(board), data.buckets[feature], bucket, last_right, goes_right)
+        n_tasks = _n_tasks(board, sides)
+        _mark(board, n_tasks, n_tasks, data.buckets[feature], bucket, last_right, goes_right)
         for rank in range(starts[bucket], n_left):
             goes_right[order[rank] & ROW_BITS] = False
     else:

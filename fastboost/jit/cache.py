@@ -58,7 +58,7 @@ def _stamp(module: str, file: str) -> bytes:
 def announce_compilation() -> None:
     """Once, so that a first fit does not seem to hang."""
     logging.getLogger("fastboost").warning(
-        "fastboost is compiling its kernels. This can take half a minute; the result is cached."
+        "fastboost is compiling its kernels. This can take some seconds; the result is cached."
     )
 
 
@@ -87,7 +87,8 @@ class KernelCache(FunctionCache):
         self._cache_file.stamp = _stamp(function.__module__, function.__code__.co_filename)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        if (found := super().load_overload(signature, context)) is None:
+        # Not Numba's own, which first spends a third of a second on what only compiling needs.
+        if (found := self._load_overload(signature, context)) is None:
             announce_compilation()
         return found
 

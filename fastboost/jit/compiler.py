@@ -11,10 +11,12 @@ Numba drops a branch that tests whether an *argument* is None. Parts that only s
 import inspect
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cached_property
 from typing import Any, TypeVar, cast
 
 from numba import njit, typeof, types
 from numba.core.errors import NumbaError
+from numba.core.registry import CPUDispatcher
 from numba.extending import is_jitted, overload_method
 
 from fastboost.jit.cache import KernelCache
@@ -27,9 +29,21 @@ _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrap
 _PART_OPTIONS = _OPTIONS | {"no_cpython_wrapper": True, "pipeline_class": PartCompiler}
 
 
+class _Kernel(CPUDispatcher):
+    """To compiled code it is a part, so that only a call from Python makes machine code of it."""
+
+    @cached_property
+    def _part(self) -> Any:
+        return shared(self.py_func)
+
+    @property
+    def _numba_type_(self) -> Any:
+        return self._part._numba_type_
+
+
 def kernel(function: Function, cache: bool = True) -> Function:
     """Compile, on first use, a function that Python calls, and keep the result on disk."""
-    compiled = njit(pipeline_class=KernelCompiler, **_OPTIONS)(function)
+    compiled = _Kernel(function, {}, _OPTIONS | {"nopython": True}, pipeline_class=KernelCompiler)
     with suppress(RuntimeError):  # no folder is writable: compile in every process
         if cache:
             compiled._cache = KernelCache(function)

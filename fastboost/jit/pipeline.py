@@ -9,6 +9,7 @@ import gc
 from types import SimpleNamespace
 from typing import Any
 
+from llvmlite.binding import Linkage
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 from numba.core.untyped_passes import InlineClosureLikes
@@ -36,19 +37,38 @@ class KernelCompiler(Compiler):
 class PartCompiler(KernelCompiler):
     def compile_extra(self, function: Any) -> Any:
         self.state.library = _Part(self.state.targetctx.codegen(), function.__qualname__)
-        return super().compile_extra(function)
+        result = super().compile_extra(function)
+        result.fndesc.typemap = result.fndesc.calltypes = None  # large, and of no more use
+        return result._replace(type_annotation=None, metadata={})
 
 
 class _Part(JITCodeLibrary):
-    def _optimize_final_module(self) -> None:
-        pass
-
-    def _finalize_final_module(self) -> None:
+    def finalize(self) -> None:
         self._finalized = True
 
     def get_pointer_to_function(self, name: str) -> int:
-        self._ensure_finalized()
+        self.finalize()
         return 0
+
+    def _get_module_for_linking(self) -> Any:
+        """With all that it calls, directly or not."""
+        reached = [self]
+        for library in reached:
+            if isinstance(library, _Part):
+                reached += [
+                    c for c in dict.fromkeys(library._linking_libraries) if c not in reached
+                ]
+        whole = self._final_module.clone()
+        for library in reached[1:]:
+            if isinstance(library, _Part):
+                whole.link_in(library._final_module, preserve=True)
+        for library in reached:  # last, since only what is already called is taken from them
+            if not isinstance(library, _Part):
+                whole.link_in(library._get_module_for_linking(), preserve=True)
+        for function in whole.functions:
+            if not function.is_declaration and function.linkage == Linkage.external:
+                function.linkage = Linkage.linkonce_odr  # other parts may bring it too
+        return whole
 
     @property
     def codegen(self) -> Any:

@@ -12,6 +12,7 @@ _MERGE_OVERHEAD_BINS = 500
 _LONG_ROUND_CELLS = 2**28
 _WIDE_COLUMNS = 24  # enough that the work done once per row hardly shows
 _NARROW_COLUMNS = 4
+_TALL_SHARDS = 5
 
 
 class Work(NamedTuple):
@@ -77,4 +78,6 @@ def _share_one_tree(n_threads: int, work: Work) -> tuple[int, int]:
     ]
     # The most threads; then as many strips as stay wide, since strips need no merging.
     wide_strips = work.n_cells // work.n_rows // _WIDE_COLUMNS
+    if most_shards >= _TALL_SHARDS * n_threads:  # merging is nothing beside repeating a partition
+        wide_strips = 1
     return max(grids, key=lambda grid: (math.prod(grid), -abs(grid[1] - wide_strips)))

@@ -56,7 +56,14 @@ def groups(folder):
             *table("give_me_some_credit"),
             *table("letter"),
         ],
+        "auto": [
+            Case("1M x 28", million),
+            Case("1M x 45, regression", partial(dense, 1_000_000, 45, regression=True)),
+            Case("3M x 14", partial(dense, 3_000_000, 14)),
+        ],
         "adaboost": [
+            Case("2k x 20", partial(dense, 2000, 20)),
+            Case("2k x 500", partial(dense, 2000, 500)),
             *table("madelon"),
             Case("100k x 50", partial(dense, 100_000, 50)),
             Case("1M x 28", million),

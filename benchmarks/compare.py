@@ -4,19 +4,18 @@ import argparse
 import platform
 import statistics
 import time
-import timeit
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from benchmarks import libraries, losses
+from benchmarks import libraries, losses, prediction
 from benchmarks.cases import groups
 from benchmarks.measure import measure
 from benchmarks.suite.tables import dense
 
-GROUPS = ["gradient", "adaboost", "tables", "losses", "scaling", "frames", "prediction"]
+GROUPS = ["gradient", "auto", "adaboost", "tables", "losses", "scaling", "frames", "prediction"]
 
 
 def compare(group, cases, n_threads):
@@ -83,24 +82,6 @@ def frames(n_threads):
             )
 
 
-def prediction(n_threads):
-    def seconds(model, X, repeats):
-        return statistics.median(
-            timeit.repeat(lambda: model.predict_proba(X), number=1, repeat=repeats)
-        )
-
-    print(f"{'table':26}{'batch ms':>10}{'over XGBoost':>14}{'one row us':>12}{'over XGBoost':>14}")
-    for n_rows, n_features, n_leaves in (100_000, 28, 31), (100_000, 28, 255), (20_000, 500, 31):
-        X, _, y, _ = dense(n_rows, n_features)
-        makers = libraries.fastboost, libraries.xgboost
-        models = [make("Classifier", n_leaves, n_threads).fit(X[::4], y[::4]) for make in makers]
-        batch, one = ([seconds(m, *how) for m in models] for how in ((X, 9), (X[:1], 301)))
-        print(
-            f"{f'{n_rows:,} x {n_features}, {n_leaves} leaves':26}{batch[0] * 1e3:10.1f}"
-            f"{batch[1] / batch[0]:13.1f}x{one[0] * 1e6:12.0f}{one[1] / one[0]:13.1f}x"
-        )
-
-
 def versions():
     for name in "fastboost", "numba", "lightgbm", "xgboost", "xgboost-cpu", "scikit-learn":
         try:
@@ -111,7 +92,7 @@ def versions():
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--groups", nargs="+", choices=GROUPS, default=GROUPS[:2])
+    parser.add_argument("--groups", nargs="+", choices=GROUPS, default=GROUPS[:3])
     parser.add_argument("--data", type=Path, help="a folder of real tables, as NAME.parquet")
     parser.add_argument("--only", default="", help="run the tables whose name contains this")
     parser.add_argument("--threads", type=int, default=2)
@@ -127,7 +108,7 @@ def main():
         elif group == "losses":
             losses.compare(arguments.data, arguments.threads)
         else:
-            {"scaling": scaling, "frames": frames, "prediction": prediction}[group](
+            {"scaling": scaling, "frames": frames, "prediction": prediction.compare}[group](
                 arguments.threads
             )
 

@@ -13,6 +13,10 @@ def fastboost(kind, n_leaves, n_threads):
     return make(**MATCHED | {"max_leaf_nodes": n_leaves}, n_jobs=n_threads)
 
 
+def fastboost_auto(kind, n_leaves, n_threads):
+    return fastboost(kind, n_leaves, n_threads).set_params(subsample="auto", random_state=0)
+
+
 def lightgbm(kind, n_leaves, n_threads, **options):
     import lightgbm
 
@@ -48,6 +52,19 @@ def sklearn(kind, n_leaves, n_threads):
     return make(max_leaf_nodes=n_leaves, early_stopping=False)
 
 
+def catboost(kind, n_leaves, n_threads):
+    import catboost
+
+    # Its trees are symmetric, so it gets the depth that has as many leaves.
+    return getattr(catboost, f"CatBoost{kind}")(
+        iterations=MATCHED["n_estimators"],
+        depth=n_leaves.bit_length(),
+        thread_count=n_threads,
+        verbose=0,
+        allow_writing_files=False,
+    )
+
+
 def fastboost_stumps(kind, n_leaves, n_threads):
     import fastboost
 
@@ -62,6 +79,7 @@ def sklearn_stumps(kind, n_leaves, n_threads):
 
 BY_GROUP = {
     "gradient": [fastboost, lightgbm, lightgbm_quantized, xgboost, sklearn],
+    "auto": [fastboost_auto, lightgbm, lightgbm_quantized, xgboost, sklearn],
     "adaboost": [fastboost_stumps, sklearn_stumps],
     "tables": [fastboost, lightgbm],
 }

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from sklearn.metrics import log_loss, root_mean_squared_error
 
-_SECONDS_FOR_REPEATS = 4
+_SECONDS_FOR_REPEATS = 2
 _MOST_REPEATS = 9
 _WARM_UP_ROWS = 70_000  # enough to take every path that a larger table takes
 

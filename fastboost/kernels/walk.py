@@ -9,27 +9,31 @@ from typing import Any
 import numpy as np
 
 from fastboost.jit import Pinned, inner, kernel
-from fastboost.jit.simd import as_int
+from fastboost.jit.simd import as_int, prefetch
 from fastboost.kernels.reading import read_cell
 from fastboost.kernels.sampling import uniform
 from fastboost.records import WORD, Bools, Floats, Indices, Ints, Source, Trees
 
+Pair = tuple[int, int]
 BLOCK_ROWS = 512
+WORK_SHAPE = 4, BLOCK_ROWS
+_LEAF, _MOVING = range(2)  # rows of the work
+_STEPS = 3  # between droppings of the walkers that have arrived
 
 
 @kernel
 def add_trees(
     trees: Trees,
     source: Source,
-    span: tuple[int, int],
+    span: Pair,
     work: Indices,
-    chosen: tuple[int, int],
+    chosen: Pair,
     skipped: Bools,
     scores: Floats,
 ) -> None:
     """Add the chosen trees' leaves to `scores[row, output]`, but for `skipped[tree, row]`.
 
-    `skipped` may be empty. `work` is [2, BLOCK_ROWS].
+    `skipped` may be empty.
     """
     for tree in range(chosen[0], chosen[1]):
         values, first_output = trees.values[trees.roots[tree] :], trees.first_output[tree]
@@ -37,19 +41,23 @@ def add_trees(
             out = scores[start : min(start + BLOCK_ROWS, span[1])]
             left_out = skipped[min(tree, len(skipped) - 1), start:]
             _walk(trees, tree, source, start, len(out), left_out, work)
+            for leaf in work[_LEAF, : len(out)]:
+                prefetch(values, leaf * values.shape[1])
+                prefetch(values, (leaf + 1) * values.shape[1] - 1)
             for k in range(len(out)):
                 if len(left_out) == 0 or not left_out[k]:
-                    for output in range(values.shape[1]):
-                        out[k, first_output + output] += values[work[0, k], output]
+                    own, sums = values[work[_LEAF, k]], out[k, first_output:]
+                    for output in range(len(own)):
+                        sums[output] += own[output]
 
 
 @kernel
 def add_trees_by_row(
-    pinned: Pinned[Trees], source: Source, work: Indices, chosen: tuple[int, int], scores: Floats
+    pinned: Pinned[Trees], source: Source, work: Indices, chosen: Pair, scores: Floats
 ) -> None:
     """As `add_trees`, for a table of a few rows."""
     for row in range(len(scores)):
-        _add_to_row(pinned[0], chosen, _cell, (source, row), work, scores[row])
+        _add_to_row(pinned[0], chosen, read_cell, source, row, work, scores[row])
 
 
 @kernel
@@ -58,39 +66,25 @@ def score_row(pinned: Pinned[Trees], base: Floats, row: Floats, work: Indices, o
     trees = pinned[0]
     for output in range(len(base)):
         out[0, output] = base[output]
-    _add_to_row(trees, (as_int(0), len(trees.first_output)), _item, row, work, out[0])
+    _add_to_row(trees, (as_int(0), len(trees.first_output)), _item, row, as_int(0), work, out[0])
 
 
 @inner
-def _cell(row: tuple[Source, int], feature: int) -> float:
-    return read_cell(row[0], feature, row[1])
-
-
-@inner
-def _item(row: Floats, feature: int) -> float:
-    return row[0, np.uint64(feature)]
+def _item(matrix: Floats, feature: int, row: int) -> float:
+    return matrix[np.uint64(row), np.uint64(feature)]
 
 
 @inner
 def _add_to_row(
-    trees: Trees, chosen: tuple[int, int], read: Any, row: Any, work: Indices, scores: Floats
+    trees: Trees, chosen: Pair, read: Any, table: Any, row: int, work: Indices, scores: Floats
 ) -> None:
-    """`read(row, feature)` gives the row's values."""
-    at, moving = work[0], work[1]
     for start in range(chosen[0], chosen[1], BLOCK_ROWS):
-        roots = trees.roots[start : min(start + BLOCK_ROWS, chosen[1])]
-        for k in range(len(roots)):
-            at[k], moving[k] = 0, k
-        n_moving = np.uint64(len(roots))
-        while n_moving:
-            still, n_moving = moving[:n_moving], np.uint64(0)
-            for k in still:
-                node = trees.nodes[np.uint64(roots[k] + at[k])]
-                child = child_for(trees, node, read(row, node.feature))
-                at[k], moving[n_moving] = child if node.left else at[k], k
-                n_moving += np.uint64(node.left != 0)
-        for k in range(len(roots)):
-            values = trees.values[np.uint64(roots[k] + at[k])]
+        n_trees = min(BLOCK_ROWS, chosen[1] - start)
+        for k in range(n_trees):
+            work[_MOVING, k] = k
+        _descend(trees, trees.nodes, trees.roots[start:], read, (table, row), n_trees, work)
+        for k in range(n_trees):
+            values = trees.values[np.uint64(trees.roots[start + k] + work[_LEAF, k])]
             out = scores[trees.first_output[start + k] :]
             for output in range(len(values)):
                 out[output] += values[output]
@@ -98,7 +92,7 @@ def _add_to_row(
 
 @kernel
 def find_leaves(
-    trees: Trees, source: Source, span: tuple[int, int], work: Indices, none: Bools, leaves: Ints
+    trees: Trees, source: Source, span: Pair, work: Indices, none: Bools, leaves: Ints
 ) -> None:
     """Write the node that each row ends in to `leaves[row, tree]`."""
     for tree in range(leaves.shape[1]):
@@ -106,14 +100,14 @@ def find_leaves(
             n_rows = min(BLOCK_ROWS, span[1] - start)
             _walk(trees, tree, source, start, n_rows, none[0], work)
             for k in range(n_rows):
-                leaves[start + k, tree] = work[0, k]
+                leaves[start + k, tree] = work[_LEAF, k]
 
 
 @kernel
 def weigh_shuffles(
     trees: Trees,
     source: Source,
-    place: tuple[int, int],
+    place: Pair,
     rows: Ints,
     truths: tuple[Floats, Floats],
     seen: Ints,
@@ -179,15 +173,42 @@ def child_for(trees: Trees, node: Any, value: float) -> int:
 def _walk(
     trees: Trees, tree: int, source: Source, start: int, n_rows: int, skipped: Bools, work: Indices
 ) -> None:
-    """Leave each row's leaf in `work[0]`."""
-    nodes, at, moving, n_moving = trees.nodes[trees.roots[tree] :], work[0], work[1], np.uint64(0)
+    """Find the leaf of each row that is not skipped."""
+    n_moving = 0
     for k in range(n_rows):
-        at[k], moving[n_moving] = 0, k
-        n_moving += np.uint64(len(skipped) == 0 or not skipped[k])
+        work[_LEAF, k], work[_MOVING, n_moving] = 0, k
+        n_moving += len(skipped) == 0 or not skipped[k]
+    nodes = trees.nodes[trees.roots[tree] :]
+    _descend(trees, nodes, None, read_cell, (source, start), n_moving, work)
+
+
+@inner
+def _descend(
+    trees: Trees, nodes: Any, roots: Ints | None, read: Any, place: Any, count: int, work: Indices
+) -> None:
+    """Find the leaves of the walkers listed in `work`.
+
+    `place` is (table, row), and `read(table, feature, row)` gives a value. Walker k is that row
+    in the tree at `roots[k]`, or without roots, the k-th row from it in the first tree.
+    """
+    leaves, moving, at, has_moved = work[_LEAF], work[_MOVING], work[2], work[3]
+    n_moving = np.uint64(count)
+    for j in range(n_moving):
+        at[j] = 0
     while n_moving:
-        still, n_moving = moving[:n_moving], np.uint64(0)
-        for k in still:
-            node = nodes[at[k]]
-            child = child_for(trees, node, read_cell(source, node.feature, start + k))
-            at[k], moving[n_moving] = child if node.left else at[k], k
-            n_moving += np.uint64(node.left != 0)
+        # Walkers drop out in a loop of their own: a store to a place that depends on a node would
+        # hold up the reads after it.
+        for _ in range(_STEPS):
+            for j in range(n_moving):
+                root, row = (
+                    (0, place[1] + moving[j]) if roots is None else (roots[moving[j]], place[1])
+                )
+                node = nodes[np.uint64(root + at[j])]
+                child = child_for(trees, node, read(place[0], node.feature, row))
+                at[j], has_moved[j] = child if node.left else at[j], node.left != 0
+                prefetch(nodes, root + child)
+        n_before, n_moving = n_moving, np.uint64(0)
+        for j in range(n_before):
+            k, number, goes_on = moving[j], at[j], has_moved[j]
+            leaves[k], at[n_moving], moving[n_moving] = number, number, k
+            n_moving += goes_on

@@ -302,7 +302,7 @@ class TreeList:
 
 
 def _walk_work() -> Indices:
-    return np.empty((2, walk.BLOCK_ROWS), np.uint32)
+    return np.empty(walk.WORK_SHAPE, np.uint32)
 
 
 def renumbered(trees: Trees, features: Ints) -> Trees:

@@ -1,5 +1,7 @@
 """Kernels that the whole-model tests see only through a tolerance, checked on their own."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -12,9 +14,11 @@ from fastboost.data.sample import Sample
 from fastboost.data.schema import learn_schema
 from fastboost.data.sorting import sorted_columns
 from fastboost.data.table import DenseTable
-from fastboost.jit import Team
+from fastboost.jit import Team, kernel
+from fastboost.kernels import splits
 from fastboost.kernels.derivatives import Blocks, Targets
 from fastboost.kernels.quantile import weighted_quantile
+from fastboost.kernels.screen import could_outrank
 from fastboost.losses import LOSSES, Task
 from fastboost.records import GROWING_NODE, Constraints, FixedPoint, TreeLimits
 from fastboost.reference import bins as reference_bins
@@ -104,6 +108,36 @@ def test_a_weighted_quantile_is_that_of_the_repeated_values(seed):
     for quantile in 0.001, 0.25, 0.5, 0.875, 0.999:
         expected = np.quantile(values.repeat(counts), quantile, method="averaged_inverted_cdf")
         assert weighted_quantile(values.copy(), counts / 7, quantile) == pytest.approx(expected)
+
+
+@partial(kernel, cache=False)
+def screen_own_best(gradients, packed, node, units, limits):
+    """A feature's best rank, and whether it passes the screen for that and for a higher one."""
+    objective = splits.objective_in(units, limits)
+    parent = splits.parent_of(node, objective)
+    rank = splits.best_cut(gradients, packed, parent, None, objective)[0]
+    own = could_outrank(gradients, packed, parent, objective, rank)
+    return own, could_outrank(gradients, packed, parent, objective, rank + 2**48)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_the_screen_passes_a_features_best_cut_and_little_more(seed):
+    rng, units = np.random.default_rng(seed), FixedPoint(2.0**30, 2.0**30, 12)
+    counts = rng.integers(0, 4, 100)
+    gradients = np.cumsum(counts * rng.normal(seed % 4, 1, 100) * 2**30).astype(np.int64)
+    packed = np.cumsum((counts * rng.integers(2**28, 2**30, 100) << 12) + counts)
+    bound = [1e9, 0.5][seed % 3 == 0]
+    node = np.zeros(1, GROWING_NODE)[0]
+    node["gradient"], node["packed"], node["low"], node["high"] = (
+        gradients[-1],
+        packed[-1],
+        -bound,
+        bound,
+    )
+    limits = TreeLimits(9, 9, 1, 0.0, 1, 0.0, 1.0, [0.0, 0.01][seed % 2], bound, 0.1)
+    own, higher = screen_own_best(gradients, packed, node, units, limits)
+    assert own
+    assert not higher or bound < 1
 
 
 class NumpyRows:

@@ -12,25 +12,26 @@ from fastboost.data.schema import Schema
 from fastboost.records import Array
 
 _MOST_ROWS = 1024  # beyond it, a copy costs more than the columns' checks
+_POLARS_NUMBERS = {"Float32", "Float64", "Int8", "Int16", "Int32", "Int64", "UInt8", "UInt32"}
 
 
-def plain_matrix(X: Any, schema: Schema) -> Array | None:
+def plain_matrix(X: Any, schema: Schema, most_rows: int = _MOST_ROWS) -> Array | None:
     """X as a matrix of the schema's features, or None if it needs the schema."""
     if schema.columns:
         return None
     if type(X) is not np.ndarray:
-        X = _numbers_of(X, schema.labels) if type(X).__name__ == "DataFrame" else None
+        X = _numbers_of(X, schema.labels, most_rows) if type(X).__name__ == "DataFrame" else None
     elif schema.has_names:
         return None
     is_plain = X is not None and X.shape[1:] == (schema.n_features,) and X.dtype.kind in "biuf"
-    return X if is_plain and 0 < len(X) <= _MOST_ROWS else None
+    return X if is_plain and 0 < len(X) <= most_rows else None
 
 
-def _numbers_of(frame: Any, labels: tuple[str, ...] | None) -> Array | None:
+def _numbers_of(frame: Any, labels: tuple[str, ...] | None, most_rows: int) -> Array | None:
     library = type(frame).__module__.partition(".")[0]
-    if library not in ("pandas", "polars") or len(frame) > _MOST_ROWS:
+    if library not in ("pandas", "polars") or len(frame) > most_rows:
         return None
     if library == "pandas":  # any other column makes the whole an array of objects
         return frame.to_numpy() if tuple(frame.columns.tolist()) == labels else None
-    are_numbers = all(kind.is_float() or kind.is_integer() for kind in set(frame.dtypes))
+    are_numbers = _POLARS_NUMBERS.issuperset(map(str, set(frame.dtypes)))
     return frame.to_numpy() if are_numbers and tuple(frame.columns) == labels else None

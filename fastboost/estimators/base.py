@@ -162,9 +162,8 @@ class ForestEstimator(BaseEstimator):
         if self._known is not None and X is self._known[0] and offset is None:
             return self._known[1].copy()
         schema, forest = self._fitted[:2]
-        # With derived columns, the forest has more features than X.
-        is_alone = offset is None and getattr(X, "shape", None) == (1, forest.n_features)
-        if is_alone and not self._is_foreign and (row := plain_matrix(X, schema)) is not None:
+        is_bare = offset is None and not self._is_foreign and forest.n_features == schema.n_features
+        if is_bare and (row := plain_matrix(X, schema, most_rows=1)) is not None:
             return forest.row_scores(row)
         table, offsets = self._table_and_offsets(X, offset)
         return forest.scores(table, self._n_threads, offsets)

@@ -133,7 +133,7 @@ class Sets(Conformal):
         """[row, class]: whether the row has it."""
         classes = self._fitted.classes
         assert classes is not None
-        if self._fitted.link in ("labels", "label_shares"):
+        if self._fitted.has_several_labels:
             return _with_columns(read_label_sets(y, n_rows, "y"), len(classes)) > 0
         return encode_classes(y, n_rows, classes, "calibrate's y")[:, None] == np.arange(
             len(classes)

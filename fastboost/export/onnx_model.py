@@ -50,7 +50,7 @@ def to_onnx(model: Any) -> "ModelProto":
     if fitted.classes is None:
         graph.output("variable", result, np.float64, [n_outputs])
         return graph.finish()
-    if fitted.link in ("labels", "label_shares"):
+    if fitted.has_several_labels:
         chosen = graph.cast(graph.add("Greater", result, 0.5), np.int64)
         graph.output("label", chosen, np.int64, [n_outputs])
     else:

@@ -149,7 +149,7 @@ def _rank(model: Explainable, X: Any, background: Any, output: Any, top: int | N
 def _read_output(fitted: Fitted, output: Any) -> tuple[int, int, str]:
     """Which score to draw, its sign, and its name. Of two classes, the second is the default."""
     n_outputs, classes = len(fitted.forest.base), fitted.classes
-    has_classes = classes is not None and fitted.link not in ("labels", "label_shares")
+    has_classes = classes is not None and not fitted.has_several_labels
     choices = np.asarray(classes if has_classes else range(n_outputs)).tolist()
     if output is None and len(choices) <= 1 + has_classes:
         output = choices[-1]

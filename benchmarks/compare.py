@@ -18,12 +18,13 @@ from benchmarks.suite.tables import dense
 GROUPS = ["gradient", "auto", "adaboost", "tables", "losses", "scaling", "frames", "prediction"]
 
 
-def compare(group, cases, n_threads):
+def compare(group, cases, peers, n_threads):
     print(f"{'table':26}{'library':20}   seconds  ours is  peak MB     loss   error")
     leads = []
     for case in cases:
         parts, times = case.load(), []
-        for make in libraries.BY_GROUP[group]:
+        ours, *others = libraries.BY_GROUP[group]
+        for make in ours, *(other for other in others if peers in other.__name__):
             seconds, peak, loss, error = measure(make, parts, case.n_leaves, n_threads)
             if make is libraries.sklearn_stumps:
                 seconds *= libraries.N_STUMPS / libraries.TIMED_SKLEARN_STUMPS
@@ -95,6 +96,7 @@ def main():
     parser.add_argument("--groups", nargs="+", choices=GROUPS, default=GROUPS[:3])
     parser.add_argument("--data", type=Path, help="a folder of real tables, as NAME.parquet")
     parser.add_argument("--only", default="", help="run the tables whose name contains this")
+    parser.add_argument("--peers", default="", help="and likewise the peers")
     parser.add_argument("--threads", type=int, default=2)
     arguments = parser.parse_args()
     print(
@@ -104,7 +106,7 @@ def main():
         print()
         if group in libraries.BY_GROUP:
             if cases := [c for c in groups(arguments.data)[group] if arguments.only in c.name]:
-                compare(group, cases, arguments.threads)
+                compare(group, cases, arguments.peers, arguments.threads)
         elif group == "losses":
             losses.compare(arguments.data, arguments.threads)
         else:

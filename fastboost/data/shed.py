@@ -11,7 +11,7 @@ from fastboost.jit import aligned_zeros
 from fastboost.kernels.partition import SHED, Shed
 from fastboost.records import BYTES, Binned, Ints, Panels
 
-FEWEST_CELLS = 2**25  # less memory is not worth any time
+FEWEST_CELLS = 2**27  # less memory is not worth any time
 _KEPT_FEATURES = 32
 _MOST_STRIPS = 2  # every strip repeats the partition
 

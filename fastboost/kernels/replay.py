@@ -17,7 +17,7 @@ from fastboost.jit.byte_lanes import (
     store_counts,
     store_labels,
 )
-from fastboost.jit.simd import add_in_any_order, add_where, bytes_within
+from fastboost.jit.simd import add_in_any_order, add_where, as_int, bytes_within
 from fastboost.jit.wide_lanes import LANES, load, store, where
 from fastboost.kernels.binning import bin_values
 from fastboost.kernels.reading import read_column
@@ -93,20 +93,32 @@ def label_steps(trees: Trees, n_steps: Ints, labels: Bytes, script: Script) -> N
 
 @kernel
 def add_trees(
-    script: Script, source: Source, span: Span, tile: Tile, chosen: Span, scores: Floats
+    script: Script,
+    source: Source,
+    span: Span,
+    tile: Tile,
+    chosen: Span,
+    scores: Floats,
+    stages: Floats,
 ) -> None:
-    """Add the leaves of the chosen trees to `scores[row, output]`."""
+    """Add the chosen trees' leaves to `scores[row, output]`, in equal shares.
+
+    The sum after each share goes to `stages[share, row, output]`, which may overlap `scores`.
+    """
+    share = (chosen[1] - chosen[0]) // len(stages)
     for start in range(span[0], span[1], TILE_ROWS):
-        out = scores[start : min(start + TILE_ROWS, span[1])]
-        _load(script, source, span[0], start, len(out), tile)
-        for output in range(out.shape[1]):
-            for row in range(len(out)):
-                tile.scores[output, row] = out[row, output]
-        for tree in range(chosen[0], chosen[1]):
-            _add_tree(script, tree, len(out), tile)
-        for output in range(out.shape[1]):
-            for row in range(len(out)):
-                out[row, output] = tile.scores[output, row]
+        before = scores[start : min(start + TILE_ROWS, span[1])]
+        _load(script, source, span[0], start, len(before), tile)
+        for output in range(before.shape[1]):
+            for row in range(len(before)):
+                tile.scores[output, row] = before[row, output]
+        for stage in range(len(stages)):
+            first, out = chosen[0] + stage * share, stages[stage, start:]
+            for tree in range(first, first + share):
+                _add_tree(script, tree, len(before), tile)
+            for output in range(before.shape[1]):
+                for row in range(len(before)):
+                    out[row, output] = tile.scores[output, row]
 
 
 @kernel
@@ -194,8 +206,8 @@ def _add_tree(script: Script, tree: int, n_rows: int, tile: Tile) -> None:
 def _load(script: Script, source: Source, first: int, start: int, n_rows: int, tile: Tile) -> None:
     """Put rows from `start` in a tile that has held those from `first`."""
     if len(source.first_entry):
-        _scatter(script, source, max(first, start - TILE_ROWS), start, False, tile)
-        _scatter(script, source, start, start + n_rows, True, tile)
+        _scatter(script, source, max(first, start - TILE_ROWS), start, as_int(0), tile)
+        _scatter(script, source, start, start + n_rows, as_int(1), tile)
         return
     values, loaded = tile.work[0, :n_rows], -1
     for column in tile.columns:
@@ -214,9 +226,7 @@ def _load(script: Script, source: Source, first: int, start: int, n_rows: int, t
 
 
 @inner
-def _scatter(
-    script: Script, source: Source, start: int, stop: int, write: bool, tile: Tile
-) -> None:
+def _scatter(script: Script, source: Source, start: int, stop: int, write: int, tile: Tile) -> None:
     """Write sparse rows into the tile, or wipe them from it."""
     for row in range(stop - start):
         for entry in range(source.first_entry[start + row], source.first_entry[start + row + 1]):

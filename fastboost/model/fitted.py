@@ -22,6 +22,10 @@ class Fitted(NamedTuple):
     chosen: Mapping[str, Any] = {}  # what was settled for parameters left at "auto"
 
     @property
+    def has_several_labels(self) -> bool:
+        return self.link in ("labels", "label_shares")
+
+    @property
     def feature_names(self) -> list[str]:
         own = self.schema.labels or [f"x{k}" for k in range(self.schema.n_features)]
         return [*own, *derived_names(self.recipes, own)]

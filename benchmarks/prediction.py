@@ -13,7 +13,6 @@ import numpy as np
 from benchmarks import libraries
 from benchmarks.suite.tables import dense
 
-
 # lleaves needs an older llvmlite than Numba does, so it runs in the Python that this names.
 _LLEAVES_PYTHON = os.environ.get("LLEAVES_PYTHON")
 _LLEAVES = """

@@ -163,6 +163,24 @@ def test_a_ranker_agrees_to_rounding():
     assert_allclose(ours.predict(X[:999]), theirs.predict(X[:999]), atol=1e-6)
 
 
+@pytest.mark.parametrize("weights", [None, uneven()], ids=["even", "weighted"])
+def test_the_huber_loss_agrees_to_rounding(weights):
+    X, y = table()
+    make = regressor(loss="huber", alpha=0.6, n_estimators=2)
+    ours, theirs = (make(device=d).fit(X, y, weights) for d in ("cuda", "cpu"))
+    assert_allclose(ours.predict(X[:999]), theirs.predict(X[:999]), atol=1e-9)
+
+
+@pytest.mark.parametrize("loss", ["squared_error", "absolute_error"])
+def test_sampling_by_gradient_keeps_the_processors_rows(loss, monkeypatch):
+    monkeypatch.setattr("fastboost.rows.thinning._MILLION", N_ROWS)
+    X, y = table()
+    options = {"loss": loss, "n_estimators": 3 if IS_SIMULATED else 10}
+    targets = np.column_stack([y, y**2])
+    model = assert_same_model(regressor(subsample="auto", **options), X, targets)
+    assert (model.predict(X) != regressor(**options)().fit(X, targets).predict(X)).any()
+
+
 @numba.njit
 def _pseudo_huber(y, score):
     error = score - y
@@ -232,7 +250,6 @@ def test_arrays_on_the_card_stay_there(dtype, monkeypatch):
     [
         ({"line_search": True}, "line_search"),
         ({"estimator": fastboost.DecisionTreeRegressor()}, "estimator"),
-        ({"loss": "huber"}, "huber"),
         ({"loss": lambda y, score: (score - y, 1)}, "loss function"),
         ({"device": "gpu"}, "device must be 'cpu' or 'cuda'"),
     ],

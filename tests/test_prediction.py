@@ -1,4 +1,4 @@
-"""The ways to a prediction give the same bits: alone, among a few rows, in batches and by stages."""
+"""A row is predicted to the same bits alone, among a few, in batches and by stages."""
 
 import copy
 

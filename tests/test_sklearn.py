@@ -94,6 +94,7 @@ BAD_PARAMETERS = {
     "n_estimators": [0, 1.5, True, None],
     "learning_rate": [0, -1, np.nan, np.inf, "0.1"],
     "n_jobs": [0, 1.5],
+    "device": ["gpu", 0],
     "random_state": [-1, "seed"],
     "verbose": [-1],
     "criterion": ["absolute_error", None],

@@ -7,6 +7,8 @@ from fastboost.cuda.bins import BYTES_PER_CELL, COLUMNS_PER_WORD, CardBins
 from fastboost.cuda.job import STATE, Job
 from fastboost.cuda.quantiles import set_to_quantiles
 from fastboost.cuda.scored import CardScores
+from fastboost.cuda.thinning import recount
+from fastboost.jit.gpu.launch import Launch
 from fastboost.jit.gpu.machine import card, to_card, to_host, xp
 from fastboost.losses import Loss
 from fastboost.records import GROWING_NODE, NO_NODE, Binning
@@ -23,7 +25,7 @@ class CardGrower:
     def __init__(
         self, rows: CardScores, bins: CardBins, binning: Binning, loss: Loss, settings: TreeSettings
     ) -> None:
-        self._rows, self._seed, self._quantiles = rows, settings.seed, loss.leaf_quantiles
+        self._rows, self._seed, self._loss = rows, settings.seed, loss
         self._max_leaves, (n_outputs, n_rows) = settings.limits.max_leaves, rows.arrays.scores.shape
         job = self._job = Job(
             to_card(np.zeros(1, STATE)),
@@ -48,7 +50,7 @@ class CardGrower:
         self._split = [dividing, *counting, *deciding]
         self._find_leaves = partition.find_leaves.bind(n_blocks, bins, job.growth.tree, self.leaves)
         self._end = [
-            search.finish.bind(1, job, self._quantiles is not None, self._n_nodes),
+            search.finish.bind(1, job, loss.leaf_quantiles is not None, self._n_nodes),
             partition.add_leaves.bind(n_blocks, job, self.leaves, rows.arrays.scores),
             search.keep_tree.bind(1, job, self._trees),
         ]
@@ -62,15 +64,21 @@ class CardGrower:
         return [tree.tobytes() for tree in trees]
 
     def _grow(self, round_: int, output: int) -> None:
-        self._start(round_, output, self._rows.n_sampled)
+        rows, factors = self._rows, self._rows.factors
+        if factors is not None:
+            rows.keep(factors[output])
+        self._start(round_, output, rows.n_sampled)
         for n_leaves in range(1, self._max_leaves + 1):
             for launch in self._root if n_leaves == 1 else self._split:
                 launch()
             if n_leaves % _BLIND_STEPS == 0 and to_host(self._job.state)["node"] == NO_NODE:
                 break
         self._find_leaves()
-        if self._quantiles is not None:
-            set_to_quantiles(self._rows, output, self._quantiles[output], self.leaves, self._job)
+        if factors is not None:
+            recount(self._job, factors[output], self.leaves)
+            rows.keep(xp.ones(rows.n_train, np.bool_))
+        if self._loss.leaf_quantiles is not None:
+            set_to_quantiles(rows, output, self._loss, self.leaves, self._job)
         for launch in self._end:
             launch()
 
@@ -83,7 +91,7 @@ def _growth_on_card(binning: Binning, settings: TreeSettings) -> Growth:
     return to_card(empty_growth(scanners, nothing, limits, constraints))
 
 
-def _counting(job: Job, binning: Binning) -> list:
+def _counting(job: Job, binning: Binning) -> list[Launch]:
     n_panels, _, n_words = job.bins.panels.shape
     size, has_wide = job.bins.n_codes * COLUMNS_PER_WORD * n_words, len(job.bins.wide) > 0
     cells = histogram.Cells(
@@ -108,7 +116,7 @@ def _counting(job: Job, binning: Binning) -> list:
     return [*launches, histogram.empty_cells.bind(_feature_blocks(binning), job, cells)]
 
 
-def _deciding(job: Job, binning: Binning) -> list:
+def _deciding(job: Job, binning: Binning) -> list[Launch]:
     n_blocks, widest = _feature_blocks(binning), int(np.diff(binning.first_bin).max())
     offers = search.Offers(
         candidates=to_card(np.zeros((2, len(binning.edges)), CANDIDATE)),

@@ -48,7 +48,8 @@ class CardHolder(Holder):
             bytes_for_rows(n_rows, len(binning.edges), loss)
             + BYTES_PER_CELL * n_slots * int(binning.first_bin[-1])
         )
-        bins, rows = bin_on_card(tables, binning, n_threads), CardScores(samples, loss)
+        bins = bin_on_card(tables, binning, n_threads)
+        rows = CardScores(samples, loss, settings.limits.max_leaves)
         self._grower = CardGrower(rows, bins, binning, loss, settings)
         return rows, self._grower
 

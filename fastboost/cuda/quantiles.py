@@ -1,29 +1,43 @@
 """Set leaves to quantiles of their residuals. A card sorts them faster than it could select."""
 
+from typing import Any
+
 import numpy as np
 
 from fastboost.cuda.job import Job
 from fastboost.cuda.scored import CardScores
 from fastboost.jit.gpu.launch import card_kernel
 from fastboost.jit.gpu.machine import xp
-from fastboost.jit.gpu.threads import own_share
-from fastboost.kernels.quantile import TIE
+from fastboost.jit.gpu.threads import (
+    block,
+    n_blocks,
+    n_threads,
+    own_share,
+    plus,
+    running_total,
+    shared_floats,
+    thread,
+)
+from fastboost.kernels.quantile import TIE, total_distance
 from fastboost.records import Array, Floats, Ints
 
 
-def set_to_quantiles(
-    rows: CardScores, output: int, quantile: float, leaves: Array, job: Job
-) -> None:
+def set_to_quantiles(rows: CardScores, output: int, loss: Any, leaves: Array, job: Job) -> None:
     sampled, (targets, weights, scores, *_) = rows.sampled[: rows.n_sampled], rows.arrays
     if len(sampled) == 0:
         return
     residuals = targets[min(output, len(targets) - 1)][sampled] - scores[output][sampled]
     order = xp.lexsort(xp.stack([residuals, leaves[sampled]]))
-    ordered, below = sampled[order], xp.arange(len(order) + 1.0)
-    if len(weights):
-        below[1:] = xp.cumsum(weights[ordered])
+    ordered, values = sampled[order], residuals[order]
+    masses = weights[ordered] if len(weights) else xp.ones(len(order))
+    below = xp.concatenate([xp.zeros(1), xp.cumsum(masses)])
     bounds = xp.searchsorted(leaves[ordered], xp.arange(len(job.starts), dtype=np.int32))
-    _take_quantiles(len(bounds), job, float(quantile), residuals[order], below, bounds)
+    _take_quantiles(len(bounds), job, float(loss.leaf_quantiles[output]), values, below, bounds)
+    if loss.trims_leaves:
+        limit = rows.arrays.parameters[output]
+        _add_mean_distances(
+            len(bounds) * _add_mean_distances.n_threads, job, values, masses, bounds, limit
+        )
 
 
 @card_kernel()
@@ -43,3 +57,18 @@ def _take_quantiles(job: Job, quantile: float, values: Floats, below: Floats, bo
         if below[low + 1] - below[start] <= wanted + slack and low + 1 < stop:
             value = value / 2 + values[low + 1] / 2
         job.growth.tree[node].value = value
+
+
+@card_kernel()
+def _add_mean_distances(
+    job: Job, values: Floats, masses: Floats, bounds: Ints, limit: Floats
+) -> None:
+    """A block takes a leaf."""
+    for node in range(block(), job.state[0].n_nodes, n_blocks()):
+        leaf, start, stop = job.growth.tree[node], bounds[node] + thread(), bounds[node + 1]
+        own = slice(start, stop, np.int64(n_threads()))
+        distance, mass = total_distance(values[own], masses[own], leaf.value, limit[0])
+        distance = running_total(shared_floats(), distance, plus)[1]
+        mass = running_total(shared_floats(), mass, plus)[1]
+        if thread() == 0 and mass > 0:
+            leaf.value += distance / mass

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastboost.cuda.prediction import add_trees_on_card
+from fastboost.cuda.thinning import thin
 from fastboost.data.sample import Sample
 from fastboost.jit.gpu.launch import CardKernel, card_kernel
 from fastboost.jit.gpu.machine import to_card, to_host, xp
@@ -25,9 +26,10 @@ from fastboost.losses import Loss
 from fastboost.losses.base import by_column
 from fastboost.losses.lambdarank import LambdaRank
 from fastboost.model.forest import Forest
-from fastboost.records import Bools, Floats, Ints
+from fastboost.records import Array, Bools, Bytes, Floats, Ints
 from fastboost.rows.scales import checked_sizes, scales_for
 from fastboost.rows.seam import Losses
+from fastboost.rows.thinning import chance_rates
 
 
 class CardScores:
@@ -35,7 +37,9 @@ class CardScores:
 
     team = nullcontext()
 
-    def __init__(self, samples: list[Sample], loss: Loss) -> None:
+    def __init__(self, samples: list[Sample], loss: Loss, max_leaves: int = 0) -> None:
+        self._loss, self._max_leaves = loss, max_leaves
+        self.factors: Bytes | None = None  # [output, row], while the rows are thinned
         self._samples, self.n_train = samples, samples[0].table.n_rows
         self._total_weights = [loss.total_weight(sample) for sample in samples]
         self.arrays = _join(samples, loss)
@@ -66,22 +70,28 @@ class CardScores:
     def scores(self, sample: int) -> Floats:
         return to_host(self._scores_of(sample).T)
 
-    def sums(self) -> tuple[Floats, Floats]:
-        self._run_loss()
-        pairs = to_host(self.arrays.derivatives)[:, : 2 * self.n_train]
-        return pairs[:, ::2].sum(axis=1), pairs[:, 1::2].sum(axis=1)
-
-    def sample(self, seed: int, round_: int, rate: float) -> None:
+    def sample(self, seed: int, round_: int, rate: Any) -> None:
+        if rate == "auto":
+            rates = chance_rates(self._sizes, self.n_train, self._max_leaves, round_)
+            draw = seed, round_, rates, self.arrays.derivatives, self.n_train
+            self.factors = thin(*draw) if len(rates) else None
+            return
         is_kept = xp.empty(self.n_train, np.bool_)
         _draw_rows(self.n_train, seed, round_, float(rate), is_kept)
-        kept = xp.flatnonzero(is_kept)
+        self.keep(is_kept)
+
+    def keep(self, chosen: Array) -> None:
+        """Sample the training rows for which it is not 0."""
+        kept = xp.flatnonzero(chosen)
         self.sampled[: len(kept)], self.n_sampled = kept, len(kept)
 
     def differentiate(self) -> Losses:
+        self._loss.prepare(self.arrays, self.n_train)
         self._run_loss()
         self._total()
         totals = to_host(self._totals).sum(axis=2)
-        self.host_scales = scales_for(checked_sizes(totals[:-1]), self.count_bits)
+        self._sizes = checked_sizes(totals[:-1])
+        self.host_scales = scales_for(self._sizes, self.count_bits)
         self.scales[:] = to_card(self.host_scales)
         train, *rest = (
             loss / total for loss, total in zip(totals[-1], self._total_weights, strict=False)

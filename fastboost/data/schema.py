@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastboost.data.card_arrays import is_on_card
 from fastboost.data.columns import Census, Column, learn_column, take_census
 from fastboost.data.inputs import Input
-from fastboost.data.table import DenseTable, SparseTable, Table
+from fastboost.data.table import CardTable, DenseTable, SparseTable, Table
 from fastboost.data.values import Values
 from fastboost.records import Bools, Ints
 
@@ -59,7 +60,7 @@ class Schema:
 
     def _encode_whole(self, X: Input) -> Table:
         if X.array is not None:
-            return DenseTable.of_matrix(X.array)
+            return CardTable(X.array) if is_on_card(X.array) else DenseTable.of_matrix(X.array)
         if self.columns:
             raise ValueError(
                 f"{X.argument} is sparse, so it can hold only plain numbers, but column "

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import _safe_indexing
 
-from fastboost.data.card_arrays import is_on_card, on_host
+from fastboost.data.card_arrays import on_host
 from fastboost.jit import spans
 from fastboost.kernels.reading import read_cells, read_columns
 from fastboost.records import NUMBER_TYPES, Array, Bools, Columns, Floats, Ints, Source
@@ -29,9 +29,7 @@ class DenseTable:
     given: Any = None  # the same rows as the user gave them, for other libraries' estimators
 
     @classmethod
-    def of_matrix(cls, matrix: Array) -> Any:
-        if is_on_card(matrix):
-            return CardTable(matrix)
+    def of_matrix(cls, matrix: Array) -> Self:
         matrix, (n_rows, n_features) = _readable(matrix), matrix.shape
         addresses = _address(matrix) + matrix.strides[1] * np.arange(n_features)
         strides = np.full(n_features, matrix.strides[0])

@@ -153,7 +153,7 @@ class ForestEstimator(BaseEstimator):
     def _table(self, X: Any) -> Table:
         schema, recipes = self._fitted.schema, self._fitted.recipes
         if not self._is_foreign and (matrix := plain_matrix(X, schema)) is not None:
-            table = DenseTable.of_matrix(matrix)
+            table: Table = DenseTable.of_matrix(matrix)
         else:
             table = schema.encode(Input(X), type(self).__name__, self._is_foreign)
         return extended(table, recipes, self._n_threads) if len(recipes.columns) else table

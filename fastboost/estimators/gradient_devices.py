@@ -18,8 +18,6 @@ class GradientOnDevice(OnDevice, GradientBoosting):
         return {
             "estimator": self.estimator is not None,
             "line_search": bool(self.line_search),
-            "loss='huber'": self.loss == "huber",
-            "subsample='auto'": self.subsample == "auto",
             "a loss function, unless Numba compiles it for two numbers": callable(self.loss)
             and not takes_two_numbers(self.loss),
         }

@@ -40,13 +40,15 @@ def weighted_quantile(values: Floats, weights: Floats, quantile: float) -> float
 
 
 @inner
-def mean_distance(values: Floats, weights: Floats, centre: float, limit: float) -> float:
-    """The weighted mean of `values - centre`, each held within the limit."""
+def total_distance(
+    values: Floats, weights: Floats, centre: float, limit: float
+) -> tuple[float, float]:
+    """The weighted sum of `values - centre`, each held within the limit; and the whole weight."""
     total = total_weight = 0.0
     for k in range(len(values)):
         total += weights[k] * max(-limit, min(values[k] - centre, limit))
         total_weight += weights[k]
-    return total / total_weight
+    return total, total_weight
 
 
 @inner

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fastboost.data.card_arrays import on_host
 from fastboost.data.sample import Sample
 from fastboost.kernels.derivatives import Targets, elementwise
 from fastboost.losses.base import Loss, Task, by_column, quantile_of
@@ -44,9 +45,9 @@ class Huber(Loss, kind="regressor", name="huber"):
         return np.column_stack([deltas, deltas])
 
     def prepare(self, rows: Targets, n_train: int) -> None:
-        rows.parameters[:, 0] = self._deltas(
-            rows.targets[:, self._rows] - rows.scores[:, self._rows]
-        )
+        residuals = on_host(rows.targets[:, self._rows] - rows.scores[:, self._rows])
+        for output, delta in enumerate(self._deltas(residuals)):
+            rows.parameters[output, 0] = delta
 
     def _deltas(self, residuals: Floats) -> list[float]:
         """If most residuals are 0, the largest stands in, or nothing would be learned."""

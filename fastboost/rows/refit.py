@@ -7,7 +7,7 @@ import numpy as np
 from fastboost.jit import Pinned, parallel
 from fastboost.kernels import rowsets
 from fastboost.kernels.derivatives import Targets
-from fastboost.kernels.quantile import mean_distance, weighted_quantile
+from fastboost.kernels.quantile import total_distance, weighted_quantile
 from fastboost.records import (
     Array,
     Floats,
@@ -53,5 +53,6 @@ def set_to_quantiles(
                     filled += 1
         value = weighted_quantile(values, masses, refit.quantiles[output])
         if refit.trims:
-            value += mean_distance(values, masses, value, refit.rows.parameters[output, 0])
+            distance, mass = total_distance(values, masses, value, refit.rows.parameters[output, 0])
+            value += distance / mass
         tree[node].value = value

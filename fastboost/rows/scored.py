@@ -41,10 +41,6 @@ class ScoredRows:
         for k, sample in enumerate(self._samples):
             self.scores(k)[:] = forest.scores(sample.table, n_threads, sample.offsets)
 
-    def sums(self) -> tuple[Floats, Floats]:
-        gradients, hessians = self.derivatives()
-        return gradients.sum(axis=1), hessians.sum(axis=1)
-
     def scores(self, sample: int) -> Floats:
         """A view of the training (0) or validation (1) rows' scores, as [row, output]."""
         return self.all_scores[:, slice(self.n_train, None) if sample else slice(self.n_train)].T

@@ -74,13 +74,20 @@ def _thin(
             factors = out.factors[output, start : min(start + _BLOCK_ROWS, out.n_rows)]
             pairs, first_row = derivatives[output, 2 * start :], draw[1] + start
             for k in range(len(factors)):
-                gradient, hessian = pairs[2 * k], pairs[2 * k + 1]
-                factor = thinning_factor(gradient, hessian, own_rates)
-                is_kept = uniform(seed, first_row + k) * factor < 1
-                factors[k], scale = np.int32(factor if is_kept else 0.0), factor if is_kept else 1.0
-                pairs[2 * k], pairs[2 * k + 1] = gradient * scale, hessian * scale
+                factors[k] = thin_row(pairs, k, own_rates, seed, first_row + k)
             for k in range(0, len(factors), WORD):
                 out.kept[output, (start + k) // WORD] = bytes_within(factors, k, 1, MOST_FACTOR)
+
+
+@inner
+def thin_row(pairs: Floats, k: int, rates: tuple[float, float], seed: int, row: int) -> np.int32:
+    """Return the factor of the k-th pair of derivatives, which are `row`'s, and apply it."""
+    gradient, hessian = pairs[2 * k], pairs[2 * k + 1]
+    factor = thinning_factor(gradient, hessian, rates)
+    is_kept = uniform(seed, row) * factor < 1
+    scale = factor if is_kept else 1.0
+    pairs[2 * k], pairs[2 * k + 1] = gradient * scale, hessian * scale
+    return np.int32(factor if is_kept else 0.0)
 
 
 @inner
@@ -96,18 +103,25 @@ def recount(
     _sum_leaves(board, len(workers), workers, factors, derivatives, units, tree)
     leaf = (len(tree) + 1) // 2
     for number in range(len(tree) - 1, -1, -1):
-        node, gradient, packed = tree[number], 0, 0
-        if node.left:
-            gradient = tree[node.left].gradient + tree[node.left + 1].gradient
-            packed = tree[node.left].packed + tree[node.left + 1].packed
-        else:
+        gradient = packed = 0
+        if not tree[number].left:
             leaf -= 1
             for task in range(len(workers)):
                 sums = workers[task].leaf_sums
                 gradient, packed = gradient + sums[2 * leaf], packed + sums[2 * leaf + 1]
                 sums[2 * leaf] = sums[2 * leaf + 1] = 0
-        node.gradient, node.packed = gradient, packed
-        node.n_rows = packed & ((1 << units.count_bits) - 1)
+        set_sums(tree, number, (gradient, packed), units.count_bits)
+
+
+@inner
+def set_sums(tree: Array, number: int, as_leaf: tuple[int, int], count_bits: int) -> None:
+    """A split takes those of its children."""
+    node = tree[number]
+    node.gradient, node.packed = as_leaf
+    if node.left:
+        node.gradient = tree[node.left].gradient + tree[node.left + 1].gradient
+        node.packed = tree[node.left].packed + tree[node.left + 1].packed
+    node.n_rows = node.packed & ((1 << count_bits) - 1)
 
 
 @parallel

@@ -24,6 +24,8 @@ from fastboost.jit.gpu.threads import simulate
 from fastboost.jit.gpu.twins import twin
 from fastboost.jit.pinned import from_words, to_words
 
+Launch = Callable[..., None]
+
 _GLOBAL_MEMORY = 1  # LLVM's address space
 _MAX_DYNAMIC_SHARED_BYTES = 8  # the driver's number for that attribute
 _ONE_AT_A_TIME = threading.Lock()  # the simulator keeps its state in globals
@@ -50,7 +52,7 @@ class CardKernel:
     def __call__(self, n_items: int, *args: Any) -> None:
         self.bind(self.blocks_for(n_items), *args)()
 
-    def bind(self, n_blocks: int, *args: Any, shared_bytes: int = 0) -> Callable[..., None]:
+    def bind(self, n_blocks: int, *args: Any, shared_bytes: int = 0) -> Launch:
         """A launch to repeat. Integers that it is given replace the last of `args`.
 
         By default, each thread has one number's worth of shared memory.

@@ -19,7 +19,7 @@ from fastboost.training.crews import Crews
 
 X, _, y, _ = dense(200_000, 28)
 SAMPLE = Sample(DenseTable.of_matrix(X), y.astype(np.uint16), None)
-BIN_LIMITS = BinLimits(max_bins=255, thin=False, min_level_rows=10)
+BIN_LIMITS = BinLimits(max_bins=255, min_level_rows=10)
 
 
 @pytest.fixture

@@ -44,7 +44,7 @@ def test_binning(seed, max_bins):
         [awkward(seed, n_rows=2000)[0], rng.zipf(1.3, 2000), rng.geometric(0.01, 2000)]
     )
     weights = rng.lognormal(sigma=seed / 3, size=2000)
-    binning = fit_bins(DenseTable.of_matrix(X), weights, BinLimits(max_bins, False, 1), 1)
+    binning = fit_bins(DenseTable.of_matrix(X), weights, BinLimits(max_bins, 1), 1)
     for x, edges in zip(X.T, binning.edges, strict=True):
         assert_array_equal(edges[edges < np.inf], reference_bins.thresholds(x, weights, max_bins))
         assert (edges < np.inf).sum() < max_bins
@@ -202,7 +202,7 @@ def test_threads_and_a_numpy_holder_give_the_grower_the_same_integers(table, see
     given = Input(sparse.csr_array(X) if table == "sparse" else X)
     encoded = learn_schema(given, [0, 1] if table == "categorical" else None, None)[1]
     columns = X.T if table == "sparse" else encoded.columns(0, X.shape[1]).values.reshape(X.T.shape)
-    binning = fit_bins(encoded, None, BinLimits(255, False, 10), 1)
+    binning = fit_bins(encoded, None, BinLimits(255, 10), 1)
     limits = TreeLimits(
         max_leaves=[4, 40][seed % 2],
         max_depth=99,

@@ -142,6 +142,25 @@ def test_gradient_boosting_on_bundled_features_and_several_panels(seed):
     )
 
 
+@pytest.mark.parametrize("n_features", [64, 65])
+def test_gradient_boosting_on_many_features_that_are_mostly_zero(n_features):
+    rng = np.random.default_rng(n_features)
+    X = np.zeros((1600, n_features))
+    for column, n_nonzero in enumerate([19, 20, 90, 200, 201]):
+        X[rng.permutation(1600)[:n_nonzero], column] = rng.exponential(size=n_nonzero)
+    y = X.sum(axis=1) + (X > 0).sum(axis=1) + rng.normal(size=1600) / 9
+    assert_same_gradient(
+        X,
+        y,
+        0,
+        max_bins=255,
+        max_leaf_nodes=12,
+        max_depth=None,
+        min_samples_leaf=20,
+        n_estimators=2,
+    )
+
+
 @pytest.mark.parametrize("seed", range(40))
 def test_gradient_boosting_with_constraints_and_penalties(seed):
     rng = np.random.default_rng(seed)

@@ -14,7 +14,7 @@ AUTO = {"subsample": "auto", "n_estimators": 3, "max_leaf_nodes": 4, "random_sta
 
 @pytest.mark.parametrize("seed", range(3))
 def test_it_is_the_references(seed):
-    X, y = awkward(seed, n_rows=12_000)  # the last round needs too many rows to be thinned
+    X, y = awkward(seed, n_rows=7_500)  # the last round needs too many rows to be thinned
     options = [
         {},
         {"monotonic_cst": {0: 1}, "l1_regularization": 3.0},
@@ -72,7 +72,7 @@ def test_a_constant_target_has_no_gradient_to_sample_by():
     assert_array_equal(GradientBoostingRegressor(**AUTO).fit(X, np.full(len(X), 3.0)).predict(X), 3)
 
 
-@pytest.mark.parametrize(("n_rows", "learner"), [(5000, None), (50_000, Ridge())])
+@pytest.mark.parametrize(("n_rows", "learner"), [(3000, None), (50_000, Ridge())])
 def test_small_tables_and_other_learners_keep_every_row(n_rows, learner):
     X, y = plain(n_rows)
     thinned, whole = (

@@ -13,14 +13,27 @@ from fastboost.kernels.reading import TILE_ROWS, widen_ranges
 from fastboost.records import MAX_BINS, Binning, Floats, Ints
 
 SAMPLE_ROWS = 2**16
-WIDE_FEATURES = 4096  # past this, bins are thinned
+WIDE_FEATURES = 4096  # past this, any feature's bins are thinned
 CELLS_PER_SPAN = 2**20
+_MANY_FEATURES, _SPARSE_SHARE = 64, 1 / 8  # past this, those of one with so few nonzeros
+_NONZEROS_PER_BIN = 8
 
 
 class BinLimits(NamedTuple):
     max_bins: int
-    thin: bool  # whether a feature with few nonzeros gets few bins
     min_level_rows: int
+    thinned: tuple[float, float] = (0.0, 1.0)  # see `thinning_for`
+
+
+def thinning_for(n_rows: int, n_features: int) -> tuple[float, float]:
+    """Up to what share of nonzeros a feature gets a bin for only so many of those in the sample.
+
+    Otherwise a node's histogram could have far more bins than its rows have entries.
+    """
+    if n_features > WIDE_FEATURES:
+        return 1.0, float(_NONZEROS_PER_BIN)
+    sampled = min(SAMPLE_ROWS / n_rows, 1.0)
+    return _SPARSE_SHARE * (n_features > _MANY_FEATURES), _NONZEROS_PER_BIN * sampled
 
 
 class Survey(NamedTuple):
@@ -73,7 +86,12 @@ def _fit_edges(survey: Survey, limits: BinLimits, n_threads: int) -> Floats:
         own, work = slice(*batch), np.empty((2, table.n_rows + 2))
         around = np.full((batch[1] - batch[0], 2, MAX_BINS + 1), np.inf)
         choose_cuts(
-            sorted_columns(table, *batch), row_weights, extremes[own], limits[:2], work, around
+            sorted_columns(table, *batch),
+            row_weights,
+            extremes[own],
+            (limits.max_bins, *limits.thinned),
+            work,
+            around,
         )
         edges[own] = threshold_between(around[:, 0], around[:, 1])
 

@@ -7,7 +7,6 @@ from fastboost.jit.simd import count_below
 from fastboost.kernels.reading import TILE_ROWS, read_column
 from fastboost.records import MISSING_BIN, Binning, Bytes, Columns, Floats, Ints, Source
 
-_NONZEROS_PER_BIN = 8
 _FEWEST_THINNED_BINS = 16
 
 
@@ -16,15 +15,15 @@ def choose_cuts(
     columns: Columns,
     weights: Floats,
     extremes: Floats,
-    limits: tuple[int, bool],
+    limits: tuple[int, float, float],
     work: Floats,
     around: Floats,
 ) -> None:
     """Write the values on both sides of each feature's cuts to `around[feature, side, cut]`.
 
-    `columns` is sorted. `limits` is (max_bins, whether to give few bins to few nonzeros).
+    `columns` is sorted. `limits` is max_bins, and then the result of `thinning_for`.
     """
-    max_bins, thin = limits
+    max_bins, thinned_share, nonzeros_per_bin = limits
     total_weight = 0.0
     for weight in weights:
         total_weight += weight
@@ -34,8 +33,8 @@ def choose_cuts(
             columns.values[span], columns.rows[span], weights, total_weight, extremes[feature], work
         )
         n_bins = max_bins
-        if thin:
-            n_bins = min(max_bins, max(_FEWEST_THINNED_BINS, n_nonzero // _NONZEROS_PER_BIN))
+        if n_nonzero <= thinned_share * len(weights):
+            n_bins = min(max_bins, max(_FEWEST_THINNED_BINS, int(n_nonzero / nonzeros_per_bin)))
         _place_cuts(work[0, :n_distinct], work[1, :n_distinct], n_bins, around[feature])
 
 

@@ -17,7 +17,8 @@ from fastboost.records import NODE, WORD, Array, Bools, Floats, Indices, Ints, M
 
 Result = TypeVar("Result")
 
-_VISITS_PER_SPAN = 2**21  # rows times trees: about a millisecond, which is worth a thread
+_VISITS_PER_SPAN = 2**21  # rows times trees: about two milliseconds
+_FEWEST_SPANS = 16
 _FEWEST_REPLAYED_ROWS = 10
 _WALKS_PER_SPAN = 2**21  # rows times trees: a fraction of a second
 _STAGED_SCORES = 2**21  # held at once
@@ -253,7 +254,9 @@ class Forest:
                 narrow[:-1] = script.zero_bytes[:, None]
             return work(span, Tile(columns, narrow[:-1], narrow[-1], floats[2:], floats[:2]))
 
-        n_tiles = _VISITS_PER_SPAN // (end - first + len(columns)) // TILE_ROWS + 1
+        # A small table is cut finer, so that threads end together.
+        longest = _VISITS_PER_SPAN // (end - first + len(columns))
+        n_tiles = min(longest, max(table.n_rows // _FEWEST_SPANS, longest // 8)) // TILE_ROWS + 1
         return map_threads(on_span, spans(table.n_rows, n_tiles * TILE_ROWS), n_threads)
 
     def __getstate__(self) -> dict[str, Any]:

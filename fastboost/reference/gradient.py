@@ -47,10 +47,11 @@ class GradientBoosting(ABC):
         seed = np.random.RandomState(self.random_state).randint(2**31 - 1)
         min_level_rows = min(self.min_samples_leaf, 10)
         numeric = [j for j in range(X.shape[1]) if j not in self.categorical_features]
+        n_bins = [bins.most_bins(x, X.shape[1], self.max_bins) for x in X.T]
         groups = [set(group) for group in self.interaction_cst]
         grower = partial(
             Grower,
-            thresholds={j: bins.thresholds(X[:, j], weights, self.max_bins) for j in numeric},
+            thresholds={j: bins.thresholds(X[:, j], weights, n_bins[j]) for j in numeric},
             levels={j: splits.common_levels(X[:, j], 1) for j in self.categorical_features},
             max_leaves=self.max_leaf_nodes or np.inf,
             max_depth=self.max_depth or np.inf,

@@ -26,7 +26,7 @@ def thinning_factors(
     gradients: Array, hessians: Array, max_leaves: float, seed: int, round_: int, output: int
 ) -> Array:
     """For subsample="auto": how many rows each stands for as a tree grows; 0 if left out."""
-    n_wanted = max_leaves * math.sqrt((round_ + 1) * max(len(gradients), 2**20))
+    n_wanted = 0.6 * max_leaves * math.sqrt((round_ + 1) * max(len(gradients), 2**20))
     if n_wanted > len(gradients) / 2:
         return np.ones(len(gradients))
     shares = 0.8 * abs(gradients) / abs(gradients).sum() + 0.2 * hessians / hessians.sum()

@@ -16,6 +16,7 @@ from fastboost.records import WORD, Array, Bools, Bytes, FixedPoint, Floats, Mas
 from fastboost.rows.worker import Worker, label_leaves
 
 _MILLION = 2**20
+_RICHNESS = 0.6  # more gains no held-out loss that can be measured; half of it loses 0.2%
 _LARGEST_SHARE = 0.5  # a larger sample costs more to draw than it saves
 _HESSIAN_SHARE = 0.2  # of the chances; without it, one row could outweigh all others' hessians
 _BLOCK_ROWS = 16 * WORD
@@ -46,7 +47,7 @@ def chance_rates(sizes: Floats, n_rows: int, max_leaves: int, round_: int) -> Fl
     `sizes` holds their sums over all rows. The result is empty if this round needs every row.
     """
     # Later rounds look for fainter effects, and a larger table shows fainter ones.
-    n_wanted = max_leaves * math.sqrt((round_ + 1) * max(n_rows, _MILLION))
+    n_wanted = _RICHNESS * max_leaves * math.sqrt((round_ + 1) * max(n_rows, _MILLION))
     if n_wanted > _LARGEST_SHARE * n_rows:
         return np.empty((0, 2))
     shares = np.array([1 - _HESSIAN_SHARE, _HESSIAN_SHARE])

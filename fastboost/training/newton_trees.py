@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastboost.data.bins import WIDE_FEATURES, BinLimits, fit_bins
+from fastboost.data.bins import BinLimits, fit_bins, thinning_for
 from fastboost.data.sample import Sample, without_idle_features
 from fastboost.losses import Loss
 from fastboost.model.forest import Forest, attach_level_sets
@@ -84,8 +84,8 @@ class NewtonTrees:
         useful, self._features = without_idle_features(
             samples, limits.min_rows, settings.features, needed
         )
-        is_wide = self._n_features > WIDE_FEATURES
-        bin_limits = BinLimits(settings.max_bins, is_wide, limits.min_level_rows)
+        thinned = thinning_for(samples[0].n_rows, self._n_features)
+        bin_limits = BinLimits(settings.max_bins, limits.min_level_rows, thinned)
         self._binning = holder.fit_bins(useful[0], bin_limits, n_threads)
         settings = settings._replace(constraints=_narrowed(settings.constraints, self._features))
         self.rows, self._grower = holder.hold(useful, self._binning, loss, settings, n_threads)

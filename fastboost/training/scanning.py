@@ -104,10 +104,15 @@ def scan_features(task: int, scanners: Pinned[Scanner], scan: Scan) -> None:
 @inner
 def _is_promising(scanner: Scanner, scan: Scan, k: int, feature: int) -> bool:
     start, stop = scanner.first_bin[feature], scanner.first_bin[feature + 1]
+    sums, rank = scanner.histograms[scan.slots[k]], scanner.found[k].rank
+    # In counts, flags and text, nearly all of a node's rows are often in the lowest bin.
+    lowest = 0, sums[1, start + MISSING_BIN + 1] - sums[1, start + MISSING_BIN]
+    n_rows = splits.row_count(scan.parents[k].sums, scan.objective)
+    if n_rows - splits.row_count(lowest, scan.objective) < scan.objective.min_rows:
+        return False
     is_quick = stop - start < _FEWEST_SCREENED_BINS or scan.objective.random_cuts
     if is_quick or scanner.is_categorical[feature] or exists(scanner.purity):
         return True
-    sums, rank = scanner.histograms[scan.slots[k]], scanner.found[k].rank
     return could_outrank(
         sums[0, start:stop], sums[1, start:stop], scan.parents[k], scan.objective, rank
     )

@@ -73,6 +73,14 @@ def test_settings_and_weights_give_the_local_model(settings):
     check(GradientBoostingRegressor(**BRIEF, **settings), X, Y, sample_weight=WEIGHTS)
 
 
+def test_sampling_by_gradient_draws_the_same_rows():
+    X, y = plain(24_000)  # enough for the first two rounds to be thinned
+    settings = BRIEF | {"subsample": "auto", "max_leaf_nodes": 6, "early_stopping": True}
+    model = check(GradientBoostingClassifier(**settings), X, classes(y, 3), np.linspace(0, 1, 8))
+    unsampled = clone(model.to_local()).set_params(subsample=1.0).fit(X, classes(y, 3))
+    assert (model.apply(X) != unsampled.apply(X)).any()
+
+
 @pytest.mark.parametrize("loss", ["squared_error", "poisson", "tweedie"])
 def test_losses_start_from_the_same_constant_beside_offsets(loss):
     check(GradientBoostingRegressor(**BRIEF, loss=loss), X, np.exp(Y / 3), offset=OFFSETS)
@@ -230,7 +238,6 @@ def test_a_clone_keeps_the_client_and_a_pickle_drops_it(classifier, client):
         {"loss": "huber"},
         {"line_search": True},
         {"estimator": fastboost.DecisionTreeRegressor()},
-        {"subsample": "auto"},
         {"device": "cuda"},
     ],
     ids=lambda settings: next(iter(settings)),

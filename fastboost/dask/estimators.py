@@ -81,7 +81,6 @@ class OnCluster(GradientOnDevice):
             and "its leaves are quantiles of all their rows",
             "line_search": self.line_search and "it needs every row's scores in one place",
             "estimator": self.estimator is not None and "it needs the table in one place",
-            "subsample='auto'": self.subsample == "auto" and "workers do not thin rows",
             "device='cuda'": self.device == "cuda" and "workers use their processors",
         }
         for what, reason in refusals.items():

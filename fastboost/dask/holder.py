@@ -93,7 +93,10 @@ class ClusterRows:
         return np.ascontiguousarray(_in_order(scores).T)
 
     def sample(self, seed: int, round_: int, rate: Any) -> None:
-        self.shares.order("sample", seed, round_, float(rate))
+        if rate == "auto":
+            self.trees.thin(seed, round_, self._sizes)
+        else:
+            self.shares.order("sample", seed, round_, float(rate))
         self._counts_root, self.trees.root = False, None
 
     def differentiate(self) -> Losses:
@@ -106,8 +109,8 @@ class ClusterRows:
             questions.append(Question("histograms", ([0],)))
         (sums, *root), n_train = self.shares.ask(*questions), self.shares.layout.n_train
         train, validation = np.split(_in_order(sums), [-(-n_train // BLOCK_ROWS)], axis=1)
-        sizes = checked_sizes(train[1:].sum(axis=1).reshape(-1, 2))
-        self.scales[:] = scales_for(sizes, n_train.bit_length())
+        self._sizes = checked_sizes(train[1:].sum(axis=1).reshape(-1, 2))
+        self.scales[:] = scales_for(self._sizes, n_train.bit_length())
         self.shares.order("set_scales", self._kind, self.scales.copy())
         self.trees.root = root[0] if root and (self.scales[0] == earlier).all() else None
         weights = self._total_weights

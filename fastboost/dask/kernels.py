@@ -26,6 +26,11 @@ def split_and_count(crew: Pinned[CrewRows], tree: Array, jobs: Ints, out: Ints) 
 
 
 @kernel
+def recount(crew: Pinned[CrewRows], tree: Array) -> None:
+    crew[0].refit_leaves(tree)
+
+
+@kernel
 def add_leaves(crew: Pinned[CrewRows], tree: Array) -> None:
     crew[0].add_leaves(tree)
 

@@ -3,11 +3,12 @@
 import copy
 import mmap
 import tempfile
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastboost.dask.kernels import add_leaves, sample_blocks, split_and_count, start_tree
+from fastboost.dask.kernels import add_leaves, recount, sample_blocks, split_and_count, start_tree
 from fastboost.dask.sample import joined
 from fastboost.dask.stretches import Stretch
 from fastboost.data.sample import Sample
@@ -17,6 +18,7 @@ from fastboost.losses.base import BLOCK_ROWS
 from fastboost.records import GROWING_NODE, NO_NODE, WORD, Array, Binned, Binning, Floats, Ints
 from fastboost.rows.projected import ProjectedRows
 from fastboost.rows.scored import ScoredRows
+from fastboost.rows.thinning import make_thinned, thin
 from fastboost.rows.threads import ThreadRows
 from fastboost.training.vector_trees import without_weights
 
@@ -77,6 +79,21 @@ class Shard:
         rows = self._trees
         sample_blocks(seed, round_, rate, self._blocks[0], rows.n_train, rows._sampled)
 
+    def thin(self, seed: int, round_: int, rates: Floats) -> None:
+        """A stretch at a time, as a row's draw depends on its number in the whole table."""
+        rows, blocks = self._trees, self._blocks[0]
+        is_on, factors, kept, n_rows = rows._thinned
+        is_on[0] = len(rates) > 0
+        starts = BLOCK_ROWS * np.flatnonzero(np.diff(blocks, prepend=-2) != 1)
+        for start, stop in pairwise([*starts.tolist(), n_rows] if is_on[0] else []):
+            first, end = start // WORD, -(-stop // WORD)
+            own = make_thinned(len(rates), end - first, stop - start)
+            pairs = rows.arrays.derivatives[:, 2 * start : 2 * stop]
+            draw = seed, round_, BLOCK_ROWS * int(blocks[start // BLOCK_ROWS])
+            thin(rows.team.board, draw, rates, scaled := np.ascontiguousarray(pairs), own)
+            pairs[:] = scaled
+            factors[:, start : end * WORD], kept[:, first:end] = own.factors, own.kept
+
     def differentiate(self, kind: int) -> None:
         self._scored[kind]._evaluate()
 
@@ -99,6 +116,13 @@ class Shard:
 
     def histograms(self, nodes: list[int]) -> Ints:
         return self._work([NO_NODE] * len(nodes), nodes, len(nodes))
+
+    def recount(self, n_nodes: int) -> None:
+        recount(self._crew, self._tree[:n_nodes])
+
+    def node_sums(self, nodes: list[int]) -> Ints:
+        """[(gradient, packed), node], after `recount`."""
+        return np.array([self._tree["gradient"][nodes], self._tree["packed"][nodes]])
 
     def add_leaves(self, values: Floats) -> None:
         self._tree["value"][: len(values)] = values

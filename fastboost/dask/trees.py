@@ -10,6 +10,7 @@ from fastboost.dask.shares import Shares
 from fastboost.jit import Team
 from fastboost.jit.known_type import remember_type
 from fastboost.records import MAX_LEAVES, Array, FixedPoint, Floats, Ints
+from fastboost.rows.thinning import chance_rates
 from fastboost.training.crews import make_growth
 from fastboost.training.grower import Growth, grow, tree_seed
 from fastboost.training.newton_trees import TreeSettings
@@ -35,6 +36,7 @@ class ClusterTrees:
     """
 
     root: Ints | None = None  # the next tree's first histogram, if the rows have it already
+    is_thinned = False  # whether this round's histograms count only some rows, by subsample="auto"
     owners: Ints  # for each leaf of the workers' latest tree, the grower's leaf
 
     def __init__(self, shares: Shares, scales: Floats, settings: TreeSettings) -> None:
@@ -48,6 +50,12 @@ class ClusterTrees:
         self._growth = _Growth(*make_growth(alone, binning, settings.limits, settings.constraints))
         remember_type(self._growth)
         self._most_ahead = _MOST_ANSWER_BYTES // (16 * int(binning.first_bin[-1]))
+
+    def thin(self, seed: int, round_: int, sizes: Floats) -> None:
+        n_rows, max_leaves = self._shares.layout.n_train, self._settings.limits.max_leaves
+        rates = chance_rates(sizes, n_rows, max_leaves, round_)
+        self._shares.order("thin", seed, round_, rates)
+        self.is_thinned = len(rates) > 0
 
     def grow_round(self, round_: int) -> list[bytes]:
         trees = []
@@ -78,6 +86,11 @@ class ClusterTrees:
         histogram[:] = counted[0]
 
     def refit_leaves(self, tree: Array) -> bool:
+        if self.is_thinned:
+            self._shares.order("recount", self._n_places)
+            (sums,) = self._shares.ask(Question("node_sums", (self._places,)))
+            tree["gradient"], tree["packed"] = sums
+            tree["n_rows"] = self._row_counts(tree["packed"])
         return False
 
     def add_leaves(self, tree: Array) -> None:
@@ -87,6 +100,9 @@ class ClusterTrees:
             owners[first : first + 1 + (node in self._ahead)] = number
         self.owners = owners[owners >= 0]
         self._shares.order("add_leaves", tree["value"][leaves][owners])  # a split's is not read
+
+    def _row_counts(self, packed: Ints) -> Ints:
+        return packed & (1 << self._count_bits) - 1
 
     def _likely_next(self, tree: Array) -> list[int]:
         """Open leaves that are worth splitting now, beside the one that the grower wants."""
@@ -103,7 +119,7 @@ class ClusterTrees:
         splits = tree[nodes]
         splits["left"] = lefts = self._n_places + 2 * np.arange(len(nodes))
         self._n_places += 2 * len(nodes)
-        n_left_rows = splits["left_packed"] & (1 << self._count_bits) - 1
+        n_left_rows = self._row_counts(splits["left_packed"])
         smaller = (lefts + (2 * n_left_rows > splits["n_rows"])).tolist()  # as the grower chooses
         self._shares.order("split", splits.tobytes(), [self._places[k] for k in nodes], smaller)
         histograms = self._shares.ask(Question("histograms", (smaller,)))[0] if fill else [None]

@@ -4,6 +4,7 @@ import pickle
 import subprocess
 import sys
 
+import dask
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
@@ -248,6 +249,33 @@ def test_what_cannot_be_distributed_is_refused_before_any_work(settings):
         GradientBoostingRegressor(**settings).fit(unreadable, Y)
 
 
+SHUFFLES = {
+    "sort": lambda table: table.sort_values("a"),
+    "tasks": lambda table: table.shuffle("a", shuffle_method="tasks"),
+    "stages": lambda table: table.shuffle("a", shuffle_method="tasks", max_branch=2),
+    "disk": lambda table: table.shuffle("a", shuffle_method="disk"),
+    "join": lambda table: table.merge(spread(X[["a"]], [0.5]), broadcast=False),
+    "broadcast": lambda table: table.merge(spread(X[["a"]], [0.5]), broadcast=True),
+}
+
+
+@pytest.mark.parametrize("way", SHUFFLES)
+def test_rows_are_not_matched_by_position_after_a_shuffle(way, classifier):
+    table, model = SHUFFLES[way](spread(X.assign(y=Y))), GradientBoostingRegressor(**BRIEF)
+    for features in table[["a", "b"]], table[["a", "b"]].to_dask_array():
+        with pytest.raises(ValueError, match="Persist the whole table"):
+            model.fit(features, table["y"])
+    with pytest.raises(ValueError, match="Persist the whole table"):
+        classifier[0].predict(table)
+
+
+def test_a_shuffled_table_serves_once_it_is_persisted():
+    table = SHUFFLES["join"](spread(X[["a", "b"]].assign(y=Y))).persist()
+    model, rows = GradientBoostingRegressor(**BRIEF), table.compute()
+    model.fit(table[["a", "b"]], table["y"])
+    assert_same_model(model, clone(model.to_local()).fit(rows[["a", "b"]], rows["y"]))
+
+
 def shuffled(part):
     return part.sample(frac=1)
 
@@ -257,6 +285,7 @@ def shuffled(part):
     [
         ({"y": spread(Y[1:])}, "y has 2999 rows, but its table has 3000"),
         ({"y": spread(np.where(Y > 3, np.nan, Y))}, "partition that starts at row"),
+        ({"y": dask.delayed(Y)}, "Make a Dask frame or array"),
         ({"y": None}, "requires y to be passed"),
         ({"sample_weight": spread(0 * Y)}, "zero in every row"),
         ({"sample_weight": spread(Y)}, "cannot be negative"),

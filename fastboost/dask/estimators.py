@@ -11,6 +11,7 @@ from distributed import Client
 from fastboost.dask import reading
 from fastboost.dask.cluster import Cluster
 from fastboost.dask.holder import ClusterHolder
+from fastboost.dask.partitions import computed
 from fastboost.dask.predicting import lazily
 from fastboost.dask.reading import GivenOnCluster
 from fastboost.data.sample import Sample
@@ -56,9 +57,8 @@ class OnCluster(GradientOnDevice):
         """As the local estimator's. The predictions and y are gathered into this process."""
         if not dask.is_dask_collection(X):
             return self.to_local().score(X, y, sample_weight, **options)
-        scores = self._lazy_scores(X, **options)
-        lazy = scores, y, sample_weight
-        scores, y, sample_weight = dask.compute(*lazy, traverse=False, scheduler=self.client)
+        lazy = self._lazy_scores(X, **options), y, sample_weight
+        scores, y, sample_weight = (computed(values, self.client) for values in lazy)
         local, rows = self.to_local(), object()
         local._known = rows, scores
         return local.score(rows, y, sample_weight)

@@ -1,5 +1,6 @@
 """Dask collections as lists of partitions, with the same rows in each."""
 
+import re
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import pairwise
@@ -7,22 +8,46 @@ from typing import Any
 
 import dask
 import dask.array as da
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd  # type: ignore[import-untyped]
 from dask.delayed import Delayed
+from distributed import Client
 
 from fastboost.dask.cluster import Cluster, task
 from fastboost.data.table import rows_of
 from fastboost.records import Ints
 
+# The keys of a shuffle's inner tasks. They are all that shows it once a frame has become an array.
+_SHUFFLING = re.compile(
+    r"(shuffle|hash-join)-transfer-|shuffle-partition-|inter-broadcastjoin-"
+    r"|split-(stage-\d+-)?(task|simple)shuffle-"
+)
+
 
 def partitions(values: Any) -> list[Delayed]:
     """Something that is no Dask collection is one partition."""
+    if not dask.is_dask_collection(values):
+        return [dask.delayed(values, traverse=False)]
     if isinstance(values, da.Array):
-        return list(with_whole_rows(values).to_delayed().ravel())
-    if dask.is_dask_collection(values):
-        return values.to_delayed()
-    return [dask.delayed(values, traverse=False)]
+        parts = list(with_whole_rows(values).to_delayed().ravel())
+    elif isinstance(values, dd.DataFrame | dd.Series | dd.Index):
+        parts = values.to_delayed()
+    else:
+        raise ValueError(f"Make a Dask frame or array of this {type(values).__name__}.")
+    if any(map(_SHUFFLING.search, map(str, parts[0].dask))):
+        raise ValueError(
+            "The rows come from a merge, a sort or another shuffle, which Dask may order in one "
+            "way for X and in another for y. Persist the whole table first, or write it to Parquet."
+        )
+    return parts
+
+
+def computed(values: Any, client: Client | None) -> Any:
+    """All rows, in this process."""
+    if not dask.is_dask_collection(values):
+        return values
+    return _concatenate(list(dask.compute(*partitions(values), scheduler=client)))
 
 
 def with_whole_rows(array: da.Array) -> da.Array:
@@ -47,10 +72,10 @@ def aligned(cluster: Cluster, values: Any, bounds: Ints, argument: str) -> list[
 
 def gather_rows(cluster: Cluster, values: Any, rows: Ints | None) -> Any:
     """These rows, which ascend, or all, in this process."""
-    if not dask.is_dask_collection(values):
-        return values if rows is None else rows_of(values, rows)
     if rows is None:
-        return _concatenate(cluster.run(partitions(values)))
+        return computed(values, cluster.client)
+    if not dask.is_dask_collection(values):
+        return rows_of(values, rows)
     parts = partitions(values)
     bounds = _measure(cluster, parts)
     wanted = zip(parts, split_rows(rows, bounds[:-1]), strict=True)

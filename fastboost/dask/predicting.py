@@ -60,9 +60,9 @@ def _map(work: Callable[..., Array], model: Any, X: Any, offset: Any, meta: Arra
 
 def _blocks(X: Any) -> tuple[list[Any], Any]:
     """A frame's partitions must stay as the user sees them, for the result to line up with it."""
+    parts = partitions(X)
     if isinstance(X, da.Array):
-        return partitions(X), X.chunks[0]
-    parts = X.to_delayed()
+        return parts, X.chunks[0]
     if len(parts) != X.npartitions:  # the optimiser has fused some
         parts = X.to_delayed(optimize_graph=False)
     return parts, [np.nan] * len(parts)

@@ -87,6 +87,13 @@ def test_losses_start_from_the_same_constant_beside_offsets(loss):
     check(GradientBoostingRegressor(**BRIEF, loss=loss), X, np.exp(Y / 3), offset=OFFSETS)
 
 
+def test_weights_and_offsets_are_judged_in_the_whole_table():
+    model, is_late = GradientBoostingRegressor(**BRIEF, loss="poisson"), np.arange(len(Y)) >= 1800
+    check(model, X[["a"]], np.exp(Y), sample_weight=is_late.astype(int).astype(object))
+    with pytest.raises(ValueError, match="offset spans 365"):
+        model.fit(spread(X), np.exp(Y), offset=365 * is_late)
+
+
 def test_a_loss_function_must_treat_each_row_alone():
     def pseudo_huber(y, raw):
         size = np.sqrt(1 + (raw - y) ** 2)

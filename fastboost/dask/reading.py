@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -94,6 +95,7 @@ class _Reader:
         describes: bool = False,
     ) -> None:
         self._local, self._cluster, suffix = local, given.cluster, given.suffix
+        self._suffix = suffix
         self._describe = partial(describe, categorical_features=local.categorical_features)
         self._partitions, self._descriptions = find_partitions(
             self._cluster, given.X, f"X{suffix}", self._describe if describes else None
@@ -119,7 +121,10 @@ class _Reader:
         read = partial(_read, self._local, self.classes, loss)
         rows = self._cluster.start(self._tasks([partial(read, own) for own in numbers]))
         pieces = [Piece(own, p.n_rows, p) for own, p in zip(rows, self._partitions, strict=True)]
-        return SpreadSample.of(SpreadTable(self._cluster, pieces, np.empty(0, bool), None), rows)
+        sample = SpreadSample.of(SpreadTable(self._cluster, pieces, np.empty(0, bool), None), rows)
+        if sample.offsets is not None:
+            _check_offsets(sample, loss, self._suffix)
+        return sample
 
     def descriptions(self, sample: SpreadSample) -> list[Description]:
         """Levels count only in rows that have weight. If some have none, X is read again."""
@@ -171,7 +176,20 @@ def _read(
 
 def _is_all_zero(weights: Any) -> bool:
     values = np.asarray(weights)
+    if values.dtype == object:  # as Parquet's decimals are
+        return all(isinstance(value, Number) and value == 0 for value in values.flat)
     return values.dtype.kind in "biuf" and not values.any()
+
+
+def _check_offsets(sample: Sample, loss: Loss, suffix: str) -> None:
+    """Their span may be too wide only across partitions."""
+    ends = np.concatenate(sample.each(_offset_ends))
+    extra_columns(Given(None, None, None, ends, None, suffix), len(ends), loss)
+
+
+def _offset_ends(piece: Sample) -> Floats:
+    offsets = np.asarray(piece.offsets)
+    return np.array([offsets.min(), offsets.max()])
 
 
 def _naming_partition(work: Callable[..., Any], first_row: int, *arguments: Any) -> Any:

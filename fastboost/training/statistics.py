@@ -35,7 +35,7 @@ class Tally(NamedTuple):
     def table(self, recipe: Array) -> Floats:
         """The statistic for each key."""
         if recipe["kind"] == COUNT:
-            return np.bincount(self.places, self.terms[_COUNTS])
+            return np.asarray(np.bincount(self.places, self.terms[_COUNTS]), np.float64)
         totals = np.bincount(self.places, self.terms[_RESIDUALS + recipe["output"]])
         return totals / (np.bincount(self.places, self.terms[_WEIGHTS]) + _PRIOR_ROWS)
 

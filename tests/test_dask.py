@@ -4,6 +4,7 @@ import pickle
 import subprocess
 import sys
 
+import dask
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
@@ -73,9 +74,24 @@ def test_settings_and_weights_give_the_local_model(settings):
     check(GradientBoostingRegressor(**BRIEF, **settings), X, Y, sample_weight=WEIGHTS)
 
 
+def test_sampling_by_gradient_draws_the_same_rows():
+    X, y = plain(24_000)  # enough for the first two rounds to be thinned
+    settings = BRIEF | {"subsample": "auto", "max_leaf_nodes": 6, "early_stopping": True}
+    model = check(GradientBoostingClassifier(**settings), X, classes(y, 3), np.linspace(0, 1, 8))
+    unsampled = clone(model.to_local()).set_params(subsample=1.0).fit(X, classes(y, 3))
+    assert (model.apply(X) != unsampled.apply(X)).any()
+
+
 @pytest.mark.parametrize("loss", ["squared_error", "poisson", "tweedie"])
 def test_losses_start_from_the_same_constant_beside_offsets(loss):
     check(GradientBoostingRegressor(**BRIEF, loss=loss), X, np.exp(Y / 3), offset=OFFSETS)
+
+
+def test_weights_and_offsets_are_judged_in_the_whole_table():
+    model, is_late = GradientBoostingRegressor(**BRIEF, loss="poisson"), np.arange(len(Y)) >= 1800
+    check(model, X[["a"]], np.exp(Y), sample_weight=is_late.astype(int).astype(object))
+    with pytest.raises(ValueError, match="offset spans 365"):
+        model.fit(spread(X), np.exp(Y), offset=365 * is_late)
 
 
 def test_a_loss_function_must_treat_each_row_alone():
@@ -230,7 +246,6 @@ def test_a_clone_keeps_the_client_and_a_pickle_drops_it(classifier, client):
         {"loss": "huber"},
         {"line_search": True},
         {"estimator": fastboost.DecisionTreeRegressor()},
-        {"subsample": "auto"},
         {"device": "cuda"},
     ],
     ids=lambda settings: next(iter(settings)),
@@ -239,6 +254,33 @@ def test_what_cannot_be_distributed_is_refused_before_any_work(settings):
     unreadable = spread(X).map_partitions(lambda _: 1 / 0, meta=X[:0])
     with pytest.raises(ValueError, match="cannot be distributed"):
         GradientBoostingRegressor(**settings).fit(unreadable, Y)
+
+
+SHUFFLES = {
+    "sort": lambda table: table.sort_values("a"),
+    "tasks": lambda table: table.shuffle("a", shuffle_method="tasks"),
+    "stages": lambda table: table.shuffle("a", shuffle_method="tasks", max_branch=2),
+    "disk": lambda table: table.shuffle("a", shuffle_method="disk"),
+    "join": lambda table: table.merge(spread(X[["a"]], [0.5]), broadcast=False),
+    "broadcast": lambda table: table.merge(spread(X[["a"]], [0.5]), broadcast=True),
+}
+
+
+@pytest.mark.parametrize("way", SHUFFLES)
+def test_rows_are_not_matched_by_position_after_a_shuffle(way, classifier):
+    table, model = SHUFFLES[way](spread(X.assign(y=Y))), GradientBoostingRegressor(**BRIEF)
+    for features in table[["a", "b"]], table[["a", "b"]].to_dask_array():
+        with pytest.raises(ValueError, match="Persist the whole table"):
+            model.fit(features, table["y"])
+    with pytest.raises(ValueError, match="Persist the whole table"):
+        classifier[0].predict(table)
+
+
+def test_a_shuffled_table_serves_once_it_is_persisted():
+    table = SHUFFLES["join"](spread(X[["a", "b"]].assign(y=Y))).persist()
+    model, rows = GradientBoostingRegressor(**BRIEF), table.compute()
+    model.fit(table[["a", "b"]], table["y"])
+    assert_same_model(model, clone(model.to_local()).fit(rows[["a", "b"]], rows["y"]))
 
 
 def shuffled(part):
@@ -250,6 +292,7 @@ def shuffled(part):
     [
         ({"y": spread(Y[1:])}, "y has 2999 rows, but its table has 3000"),
         ({"y": spread(np.where(Y > 3, np.nan, Y))}, "partition that starts at row"),
+        ({"y": dask.delayed(Y)}, "Make a Dask frame or array"),
         ({"y": None}, "requires y to be passed"),
         ({"sample_weight": spread(0 * Y)}, "zero in every row"),
         ({"sample_weight": spread(Y)}, "cannot be negative"),

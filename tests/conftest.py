@@ -11,6 +11,9 @@ from fastboost import (
     RandomForestClassifier,
     RandomForestRegressor,
 )
+from fastboost.jit import threads
+
+threads._THREADS_PER_CORE = 64  # so that any machine tests the ways of sharing work among many
 
 MAKERS = {
     "adaboost": partial(AdaBoostClassifier, n_estimators=20),

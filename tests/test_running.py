@@ -101,9 +101,10 @@ def test_the_default_keeps_within_the_cores_that_joblib_finds(kind, monkeypatch,
 @pytest.mark.parametrize("variable", ["OMP_NUM_THREADS", "NUMBA_NUM_THREADS"])
 def test_thread_limits_in_the_environment(monkeypatch, variable):
     monkeypatch.setattr(threads, "_usable_cores", lambda: 16)
+    monkeypatch.setattr(threads, "_THREADS_PER_CORE", 1)
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     monkeypatch.delenv("NUMBA_NUM_THREADS", raising=False)
-    assert [thread_count(n) for n in (None, -1, -3, -99, 40)] == [16, 16, 14, 1, 40]
+    assert [thread_count(n) for n in (None, -1, -3, -99, 40)] == [16, 16, 14, 1, 16]
     monkeypatch.setenv(variable, "3")
     assert [thread_count(n) for n in (None, -1, 5)] == [3, 3, 5]
 

@@ -49,7 +49,10 @@ class Shard:
         binned = self._join_bins([stretch for own in stretches for stretch in own], folder)
         has_classes = len(layout.losses) > CLASSES
         self._trees = _BinnedRows(
-            list(map(without_weights, samples)) if has_classes else samples, binned, layout
+            list(map(without_weights, samples)) if has_classes else samples,
+            binned,
+            layout,
+            self._file is not None,
         )
         self._scored: list[ScoredRows] = [self._trees]
         if has_classes:
@@ -163,7 +166,10 @@ class Shard:
 class _BinnedRows(ThreadRows):
     """Rows that come binned, and whose sums leave room for those of all shards."""
 
-    def __init__(self, samples: list[Sample], binned: Binned, layout: Layout) -> None:
+    def __init__(
+        self, samples: list[Sample], binned: Binned, layout: Layout, is_in_file: bool
+    ) -> None:
+        self._may_shed = not is_in_file  # that would bring the other bins back into memory
         self._binned, self._n_all_rows = binned, layout.n_train
         loss = copy.copy(layout.losses[TREES])  # it may remember its rows
         super().__init__(samples, layout.binning, loss, layout.max_leaves, 1)

@@ -13,11 +13,11 @@ from fastboost.records import BYTES, Binned, Ints, Panels
 
 FEWEST_CELLS = 2**27  # less memory is not worth any time
 _KEPT_FEATURES = 32
-_MOST_STRIPS = 2  # every strip repeats the partition
+MOST_STRIPS = 2  # every strip repeats the partition
 
 
 def shed_features(
-    binned: Binned, columns: list[Column], n_strips: int
+    binned: Binned, columns: list[Column], is_allowed: bool
 ) -> tuple[Binned, list[Column], Ints]:
     """Leave some numeric features only in the columns. Also return all that could be left so.
 
@@ -26,7 +26,7 @@ def shed_features(
     in_bytes = np.flatnonzero(binned.storage == BYTES)
     able = np.array([c.features[0] for c in columns if len(c.features) == 1], np.int64)
     able, n_shed = able[~binned.is_categorical[able]], len(in_bytes) - _KEPT_FEATURES
-    if binned.bytes.size < FEWEST_CELLS or n_strips > _MOST_STRIPS or min(n_shed, len(able)) < 1:
+    if not is_allowed or binned.bytes.size < FEWEST_CELLS or min(n_shed, len(able)) < 1:
         return binned, columns, able[:0]
 
     shed = able[-n_shed:]

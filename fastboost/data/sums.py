@@ -4,9 +4,11 @@ from fractions import Fraction
 
 import numpy as np
 
+from fastboost.jit import spans
 from fastboost.kernels.summing import LOW_BITS, N_EXPONENTS, add_by_exponent
 from fastboost.records import Array, Floats, Ints
 
+_LABELS_AT_ONCE = 2**17  # NumPy counts a copy of them in 64 bits
 _UNITS_IN_ONE = 2**1075  # a significand's last bit is worth 2 ** (biased exponent - 1075)
 
 
@@ -30,7 +32,9 @@ def stacked(counts: list[Ints]) -> Ints:
 
 
 def weights_by_class(labels: Array, weights: Floats | None, n_classes: int) -> Array:
-    counts = np.bincount(labels, minlength=n_classes)
+    counts = np.zeros(n_classes, np.int64)
+    for start, stop in spans(len(labels), _LABELS_AT_ONCE):
+        counts += np.bincount(labels[start:stop], minlength=n_classes)
     if weights is None:
         return counts
     by_class = np.split(weights[np.argsort(labels, kind="stable")], counts.cumsum()[:-1])

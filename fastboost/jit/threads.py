@@ -12,12 +12,13 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _usable_cores = cache(joblib.cpu_count)  # honours affinity and container quotas
+_THREADS_PER_CORE = 1  # more would only wait for each other
 
 
 def thread_count(n_jobs: int | None) -> int:
     """Resolve `n_jobs`: None and -1 mean every usable core, -2 all but one, and so on."""
     if n_jobs is not None and n_jobs > 0:
-        return int(n_jobs)
+        return min(int(n_jobs), _THREADS_PER_CORE * _usable_cores())
     # joblib sets these in its workers, so that processes do not multiply threads.
     limits = [os.environ.get(name, "") for name in ("OMP_NUM_THREADS", "NUMBA_NUM_THREADS")]
     cores = min([_usable_cores(), *(int(limit) for limit in limits if limit.isdecimal())])

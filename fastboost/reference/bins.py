@@ -7,7 +7,7 @@ from fastboost.reference.splits import Array, between
 
 def most_bins(x: Array, n_features: int, max_bins: int) -> int:
     """Among many features, one that is mostly zeros gets few."""
-    n_nonzero = np.count_nonzero(x[~np.isnan(x)])
+    n_nonzero = len(x[~np.isnan(x) & (x != 0)])
     is_thinned = n_features > 4096 or (n_features > 64 and n_nonzero <= len(x) / 8)
     return min(max_bins, max(16, n_nonzero // 8)) if is_thinned else max_bins
 

@@ -9,7 +9,7 @@ from fastboost.data.binned import apply_bins
 from fastboost.data.lists import build_lists
 from fastboost.data.panels import build_panels, bundle_features
 from fastboost.data.sample import Sample
-from fastboost.data.shed import Shedding, shed_features
+from fastboost.data.shed import MOST_STRIPS, Shedding, shed_features
 from fastboost.jit import Pinned, Team, aligned_zeros
 from fastboost.kernels.histogram import FIRST_MEMBER_CELL
 from fastboost.losses import Loss
@@ -40,6 +40,8 @@ class ThreadRows(ScoredRows):
     Validation rows are never sampled, so they add to no histogram, but they go down each tree.
     """
 
+    _may_shed = True
+
     def __init__(
         self,
         samples: list[Sample],
@@ -64,7 +66,8 @@ class ThreadRows(ScoredRows):
         work = Work(n_train, n_columns, n_listed, n_cells, n_bins, loss.n_outputs, max_leaves)
         self.plan = plan_threads(n_threads, work)
         super().__init__(samples, loss, Team(self.plan.n_threads, work.runs_long))
-        binned, columns, able = shed_features(binned, columns, self.plan.n_strips)
+        may_shed = self._may_shed and self.plan.n_strips <= MOST_STRIPS
+        binned, columns, able = shed_features(binned, columns, may_shed)
         panels = build_panels(columns, binning.first_bin, self.plan.n_panels, n_threads)
         del columns
         self._shedding = Shedding(binned, panels, able)
@@ -85,7 +88,9 @@ class ThreadRows(ScoredRows):
     def sample(self, seed: int, round_: int, rate: Any) -> None:
         super().sample(seed, round_, rate)
         if rate == "auto":
-            self._thin(seed, round_, self._sizes, self.n_train, first_row=0)
+            rates = chance_rates(self._sizes, self.n_train, self._max_leaves, round_)
+            self._thinned.is_on[0] = len(rates) > 0
+            thin(self.team.board, (seed, round_, 0), rates, self.arrays.derivatives, self._thinned)
 
     def restart(self, weights: Floats) -> None:
         """Give the training rows new weights and scores of 0, and differentiate there."""
@@ -108,15 +113,6 @@ class ThreadRows(ScoredRows):
     def _evaluate(self) -> Floats:
         self._shedding.rebalance()  # between trees
         return super()._evaluate()
-
-    def _thin(self, seed: int, round_: int, sizes: Floats, n_rows: int, first_row: int) -> None:
-        """`sizes` and `n_rows` are those of the whole table, of which these rows may be a part."""
-        rates, draw = (
-            chance_rates(sizes, n_rows, self._max_leaves, round_),
-            (seed, round_, first_row),
-        )
-        self._thinned.is_on[0] = len(rates) > 0
-        thin(self.team.board, draw, rates, self.arrays.derivatives, self._thinned)
 
     def _make_refit(self) -> Refit | None:
         if self._loss.leaf_quantiles is None:

@@ -19,7 +19,7 @@ def presort(table: Table, labels: Array, n_classes: int, n_threads: int) -> Pres
     lengths = table.n_entries * ~table.is_categorical
     # A round bounds every bucket for each class, and scans a few buckets row by row.
     sizes = (np.sqrt(lengths * n_classes / 50) * _coarseness(table, n_classes)).astype(np.int64)
-    sizes = np.maximum(sizes, np.maximum(lengths // _MOST_BUCKETS + 1, 4 * n_classes + 4))
+    sizes = np.maximum(sizes, np.maximum(lengths // _MOST_BUCKETS + 1, 4 * n_classes - 2))
     first_bucket = np.append(0, np.cumsum(lengths // sizes + _SPARE_BUCKETS))
     data = Presorted(
         first_rank=np.append(0, lengths.cumsum()),

@@ -16,7 +16,7 @@ from fastboost.rows.stump_search import Searcher, find_stump
 from fastboost.rows.stump_sides import Sides, divide, reweight
 
 _BLOCK_ROWS = 4096
-_CELLS_PER_THREAD = 30_000
+_CELLS_PER_HAND_OFF = 3500  # hand-offs grow with the threads, while each one's work shrinks
 MAX_LOG_BOOST = 200  # beyond it, the other rows have no weight to speak of either way
 
 
@@ -39,9 +39,8 @@ class SortedRows:
         table, labels, weights, *_ = sample.take(np.argsort(sample.targets, kind="stable"))
         self._table, self._data = table, presort(table, labels, n_classes, n_threads)
         data, n_rows, n_features = self._data, table.n_rows, table.n_features
-        n_tasks = max(
-            1, min(n_threads, n_features, int(table.n_entries.sum()) // _CELLS_PER_THREAD)
-        )
+        most_useful = math.isqrt(int(table.n_entries.sum()) // _CELLS_PER_HAND_OFF)
+        n_tasks = max(1, min(n_threads, n_features, most_useful))
         self.team, self._is_categorical = Team(n_tasks), table.is_categorical.tolist()
 
         stored = np.ones(n_rows) if weights is None else weights / weights.max()

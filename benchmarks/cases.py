@@ -60,6 +60,7 @@ def groups(folder):
             Case("1M x 28", million),
             Case("1M x 45, regression", partial(dense, 1_000_000, 45, regression=True)),
             Case("3M x 14", partial(dense, 3_000_000, 14)),
+            Case("10M x 20", partial(dense, 10_000_000, 20)),
         ],
         "adaboost": [
             Case("2k x 20", partial(dense, 2000, 20)),

@@ -12,7 +12,7 @@ import pandas as pd
 
 from benchmarks import libraries, losses, prediction
 from benchmarks.cases import groups
-from benchmarks.measure import measure
+from benchmarks.measure import measure, rounds_to_reach
 from benchmarks.suite.tables import dense
 
 GROUPS = ["gradient", "auto", "adaboost", "tables", "losses", "scaling", "frames", "prediction"]
@@ -22,7 +22,7 @@ def compare(group, cases, peers, n_threads):
     print(f"{'table':26}{'library':20}   seconds  ours is  peak MB     loss   error")
     leads = []
     for case in cases:
-        parts, times = case.load(), []
+        parts, times, held_out = case.load(), [], []
         ours, *others = libraries.BY_GROUP[group]
         for make in ours, *(other for other in others if peers in other.__name__):
             seconds, peak, loss, error = measure(make, parts, case.n_leaves, n_threads)
@@ -30,10 +30,19 @@ def compare(group, cases, peers, n_threads):
                 seconds *= libraries.N_STUMPS / libraries.TIMED_SKLEARN_STUMPS
                 loss = error = np.nan
             times.append(seconds)
+            held_out.append(loss)
             row = (
                 f"{seconds:10.3f}{seconds / times[0]:8.1f}x{peak / 1e6:9.0f}{loss:9.4f}{error:8.4f}"
             )
             print(f"{case.name:26}{make.__name__:20}{row.replace('nan', '  -')}", flush=True)
+        if group == "auto":
+            given, fastest = (ours, parts, case.n_leaves, n_threads), 1 + np.argmin(times[1:])
+            n_rounds = rounds_to_reach(held_out[fastest], *given)
+            times[0] = measure(*given, n_estimators=n_rounds).seconds if n_rounds else np.nan
+            lead = times[fastest] / times[0]
+            print(
+                f"{f'  {n_rounds} rounds reach the loss of the fastest':46}{times[0]:10.3f}{lead:8.1f}x"
+            )
         leads.append(min(times[1:]) / times[0])
     mean = statistics.geometric_mean(leads)
     print(f"Over the fastest peer: geometric mean {mean:.1f}x, least {min(leads):.1f}x")

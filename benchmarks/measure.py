@@ -25,17 +25,18 @@ class Result(NamedTuple):
     error: float  # NaN for a regression
 
 
-def measure(make, parts, n_leaves, n_threads):
+def measure(make, parts, n_leaves, n_threads, **options):
     os.environ["OMP_NUM_THREADS"] = str(n_threads)
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(_measure, make, parts, n_leaves, n_threads).result()
+        return pool.submit(_measure, make, parts, n_leaves, n_threads, options).result()
 
 
-def _measure(make, parts, n_leaves, n_threads):
+def _measure(make, parts, n_leaves, n_threads, options):
     warnings.simplefilter("ignore")
     X, X_test, y, y_test = parts
     regression = y.dtype.kind == "f"
     model = make("Regressor" if regression else "Classifier", n_leaves, n_threads)
+    model.set_params(**options)
     if make.__name__.startswith("fastboost"):  # compile, or load what was compiled
         rounds = model.n_estimators
         model.set_params(n_estimators=2).fit(X[:_WARM_UP_ROWS], y[:_WARM_UP_ROWS])
@@ -59,6 +60,17 @@ def _measure(make, parts, n_leaves, n_threads):
         )
     loss = log_loss(y_test, model.predict_proba(X_test))
     return Result(seconds, peak, loss, 1 - model.score(X_test, y_test))
+
+
+def rounds_to_reach(loss, make, parts, n_leaves, n_threads):
+    """The fewest that give this held-out loss, or None if twice the usual number do not."""
+    X, X_test, y, y_test = parts
+    regression = y.dtype.kind == "f"
+    model = make("Regressor" if regression else "Classifier", n_leaves, n_threads)
+    model.set_params(n_estimators=2 * model.n_estimators).fit(X, y)
+    stages = (model.staged_predict if regression else model.staged_predict_proba)(X_test)
+    metric = root_mean_squared_error if regression else log_loss
+    return next((k for k, stage in enumerate(stages, 1) if metric(y_test, stage) <= loss), None)
 
 
 def _reset_peak():

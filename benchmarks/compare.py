@@ -39,10 +39,8 @@ def compare(group, cases, peers, n_threads):
             given, fastest = (ours, parts, case.n_leaves, n_threads), 1 + np.argmin(times[1:])
             n_rounds = rounds_to_reach(held_out[fastest], *given)
             times[0] = measure(*given, n_estimators=n_rounds).seconds if n_rounds else np.nan
-            lead = times[fastest] / times[0]
-            print(
-                f"{f'  {n_rounds} rounds reach the loss of the fastest':46}{times[0]:10.3f}{lead:8.1f}x"
-            )
+            label = f"  {n_rounds} rounds reach the fastest peer's loss"
+            print(f"{label:46}{times[0]:10.3f}{times[fastest] / times[0]:8.1f}x", flush=True)
         leads.append(min(times[1:]) / times[0])
     mean = statistics.geometric_mean(leads)
     print(f"Over the fastest peer: geometric mean {mean:.1f}x, least {min(leads):.1f}x")

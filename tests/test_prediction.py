@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from tables import awkward, classes, plain
 
@@ -55,6 +55,41 @@ def test_a_short_frame_is_read_as_a_long_one(library):
         model.predict(frame[:0])
     with pytest.warns(UserWarning, match="feature names"):
         model.predict(X[:1, :3])
+
+
+@pytest.mark.parametrize(
+    ("beside", "kind"),
+    [(int, "category"), (int, pd.SparseDtype(int, np.nan)), (int, "Int64"), (float, "Int8")],
+    ids=str,
+)
+def test_a_short_frame_keeps_the_missing_values_of_pandas_own_types(beside, kind):
+    numbers = np.tile([np.nan, 1, 2, 3], 300)
+    frame, y = (
+        pd.DataFrame({"a": np.ones(1200, beside), "b": numbers}),
+        np.nan_to_num(numbers, nan=9),
+    )
+    model = GradientBoostingRegressor(n_estimators=3).fit(frame, y)
+    column = pd.Series(pd.Categorical(numbers, [1, 2, 3]) if kind == "category" else numbers)
+    typed = frame.assign(b=column.astype(kind))
+    for size in 1, 4, 1200:
+        assert_array_equal(model.predict(typed[:size]), model.predict(frame)[:size])
+
+
+def test_one_row_is_refused_as_many_are():
+    X, y = plain(50, 2)
+    model = GradientBoostingRegressor(n_estimators=1).fit(pd.DataFrame(X, columns=["a", "b"]), y)
+    with pytest.raises(ValueError, match="lacks the columns 'a'"):
+        model.predict(pd.DataFrame(X[:1], columns=pd.Index([pd.NA, "b"], "string")))
+    with pytest.raises(ValueError, match="n_jobs must be"):
+        model.fit(X, y).set_params(n_jobs=0).predict(X[:1])
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.filterwarnings("error")  # a forest gives probabilities of 0
+def test_log_probabilities_are_the_logarithms(classifier, n_classes):
+    X, y = plain()
+    model = classifier().fit(X, classes(y, n_classes))
+    assert_allclose(np.exp(model.predict_log_proba(X)), model.predict_proba(X), rtol=1e-12)
 
 
 @pytest.mark.parametrize("n_held", [1, 3 * 500 * 4, 10**6])

@@ -31,7 +31,11 @@ def _numbers_of(frame: Any, labels: tuple[str, ...] | None, most_rows: int) -> A
     library = type(frame).__module__.partition(".")[0]
     if library not in ("pandas", "polars") or len(frame) > most_rows:
         return None
-    if library == "pandas":  # any other column makes the whole an array of objects
-        return frame.to_numpy() if tuple(frame.columns.tolist()) == labels else None
-    are_numbers = _POLARS_NUMBERS.issuperset(map(str, set(frame.dtypes)))
-    return frame.to_numpy() if are_numbers and tuple(frame.columns) == labels else None
+    if library == "pandas":
+        # Its own types can lose their missing values: categories beside integers become integers.
+        is_safe = all(issubclass(kind, np.dtype) for kind in set(map(type, frame.dtypes.tolist())))
+        found = tuple(map(str, frame.columns.tolist()))
+    else:
+        is_safe = _POLARS_NUMBERS.issuperset(map(str, set(frame.dtypes)))
+        found = tuple(frame.columns)
+    return frame.to_numpy() if is_safe and found == labels else None

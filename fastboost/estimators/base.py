@@ -164,6 +164,7 @@ class ForestEstimator(BaseEstimator):
         schema, forest = self._fitted[:2]
         is_bare = offset is None and not self._is_foreign and forest.n_features == schema.n_features
         if is_bare and (row := plain_matrix(X, schema, most_rows=1)) is not None:
+            COMMON["n_jobs"].check("n_jobs", self.n_jobs)  # as for any other table
             return forest.row_scores(row)
         table, offsets = self._table_and_offsets(X, offset)
         return forest.scores(table, self._n_threads, offsets)

@@ -60,6 +60,40 @@ def test_it_costs_next_to_no_accuracy():
     assert thinned.train_score_[-1] == pytest.approx(whole.train_score_[-1], rel=0.03)
 
 
+def test_noise_among_many_levels_does_not_take_over_small_trees():
+    X, y = plain(150_000, 3)
+    rng = np.random.default_rng(0)
+    X[:, 1], y = rng.random(len(y)) ** 2 * 3000 // 1, y + 5 * rng.normal(size=len(y))
+    settings = AUTO | {"n_estimators": 40, "max_leaf_nodes": 2, "categorical_features": [1]}
+    errors = [
+        np.var(
+            GradientBoostingRegressor(**settings | {"subsample": rate}).fit(X, y).predict(X)
+            - X[:, 0]
+        )
+        for rate in ("auto", 1.0)
+    ]
+    assert errors[0] < 1.3 * errors[1]
+
+
+def test_many_levels_enlarge_the_sample_as_in_the_reference():
+    X, y = with_levels(*plain(9_000, 2), seed=0, n_levels=250)
+    options = {
+        "max_leaf_nodes": 2,
+        "categorical_features": [0],
+        "max_bins": 7,
+        "min_samples_leaf": 3,
+    }
+    assert_same_gradient(X, y, 0, **AUTO | options)
+
+
+def test_a_fit_goes_on_from_its_checkpoint_as_if_unbroken(tmp_path):
+    X, y = plain(40_000)
+    model = GradientBoostingRegressor(**AUTO, max_time=1e-9)
+    assert model.fit(X, y, checkpoint=tmp_path / "kept").n_iter_ == 1
+    model.set_params(max_time=None).fit(X, y, checkpoint=tmp_path / "kept")
+    assert_array_equal(model.predict(X), GradientBoostingRegressor(**AUTO).fit(X, y).predict(X))
+
+
 def test_a_warm_start_goes_on_as_one_fit_would():
     X, y = plain(40_000)
     model = GradientBoostingRegressor(**AUTO, warm_start=True).fit(X, y)

@@ -10,7 +10,7 @@ from fastboost.dask.shares import Shares
 from fastboost.jit import Team
 from fastboost.jit.known_type import remember_type
 from fastboost.records import MAX_LEAVES, Array, FixedPoint, Floats, Ints
-from fastboost.rows.thinning import chance_rates
+from fastboost.rows.thinning import chance_rates, n_effects
 from fastboost.training.crews import make_growth
 from fastboost.training.grower import Growth, grow, tree_seed
 from fastboost.training.newton_trees import TreeSettings
@@ -52,8 +52,9 @@ class ClusterTrees:
         self._most_ahead = _MOST_ANSWER_BYTES // (16 * int(binning.first_bin[-1]))
 
     def thin(self, seed: int, round_: int, sizes: Floats) -> None:
-        n_rows, max_leaves = self._shares.layout.n_train, self._settings.limits.max_leaves
-        rates = chance_rates(sizes, n_rows, max_leaves, round_)
+        layout = self._shares.layout
+        effects = n_effects(self._settings.limits.max_leaves, layout.binning)
+        rates = chance_rates(sizes, layout.n_train, effects, round_)
         self._shares.order("thin", seed, round_, rates)
         self.is_thinned = len(rates) > 0
 

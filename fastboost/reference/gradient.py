@@ -88,6 +88,11 @@ class GradientBoosting(ABC):
             2.0 ** (self.max_depth or 99),
             len(X) // self.min_samples_leaf,
         )
+        min_rows = min(self.min_samples_leaf, 10)
+        for j in self.categorical_features:  # many levels call for the sample of a larger tree
+            most_leaves = max(
+                most_leaves, min(len(splits.common_levels(X[:, j], min_rows)) // 64, 31)
+            )
         factors = thinning_factors(g, h, most_leaves, *key)
         tree = grower(X, factors * g, factors * h).grow(np.flatnonzero(factors))
         grower(X, g, h).refit(tree, np.arange(len(X)))

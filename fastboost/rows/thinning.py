@@ -12,13 +12,14 @@ import numpy as np
 from fastboost.jit import Board, Pinned, aligned_zeros, inner, kernel, parallel
 from fastboost.jit.simd import add_row, as_int, bytes_within
 from fastboost.kernels.sampling import MOST_FACTOR, ROW_STREAM, derive, thinning_factor, uniform
-from fastboost.records import WORD, Array, Bools, Bytes, FixedPoint, Floats, Masks
+from fastboost.records import WORD, Array, Binning, Bools, Bytes, FixedPoint, Floats, Masks
 from fastboost.rows.worker import Worker, label_leaves
 
 _MILLION = 2**20
 _RICHNESS = 0.6  # more gains no held-out loss that can be measured; half of it loses 0.2%
 _LARGEST_SHARE = 0.5  # a larger sample costs more to draw than it saves
 _HESSIAN_SHARE = 0.2  # of the chances; without it, one row could outweigh all others' hessians
+_LEVELS_PER_EFFECT, _MOST_LEVEL_EFFECTS = 64, 31
 _BLOCK_ROWS = 16 * WORD
 _RECIPROCALS = 1 / np.arange(MOST_FACTOR + 1).clip(1)
 
@@ -41,13 +42,23 @@ def make_thinned(n_outputs: int, n_words: int, n_rows: int) -> Thinned:
     )
 
 
-def chance_rates(sizes: Floats, n_rows: int, max_leaves: int, round_: int) -> Floats:
+def n_effects(max_leaves: int, binning: Binning) -> int:
+    """The leaves that a tree's sample is sized for.
+
+    In the sample of a small tree, noise among a category's many levels would outbid real splits.
+    """
+    n_bins = np.diff(binning.first_bin)[binning.is_categorical]
+    most_levels = int(n_bins.max(initial=2)) - 2  # the missing and the rare have a bin each
+    return max(max_leaves, min(most_levels // _LEVELS_PER_EFFECT, _MOST_LEVEL_EFFECTS))
+
+
+def chance_rates(sizes: Floats, n_rows: int, effects: int, round_: int) -> Floats:
     """[output, (|gradient|, hessian)]: what a unit of each adds to a row's chance of being kept.
 
     `sizes` holds their sums over all rows. The result is empty if this round needs every row.
     """
     # Later rounds look for fainter effects, and a larger table shows fainter ones.
-    n_wanted = _RICHNESS * max_leaves * math.sqrt((round_ + 1) * max(n_rows, _MILLION))
+    n_wanted = _RICHNESS * effects * math.sqrt((round_ + 1) * max(n_rows, _MILLION))
     if n_wanted > _LARGEST_SHARE * n_rows:
         return np.empty((0, 2))
     shares = np.array([1 - _HESSIAN_SHARE, _HESSIAN_SHARE])

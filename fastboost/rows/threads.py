@@ -28,7 +28,7 @@ from fastboost.rows.plan import Plan, Work, plan_threads
 from fastboost.rows.refit import Refit
 from fastboost.rows.scored import ScoredRows
 from fastboost.rows.shards import CrewRows
-from fastboost.rows.thinning import chance_rates, make_thinned, thin
+from fastboost.rows.thinning import chance_rates, make_thinned, n_effects, thin
 from fastboost.rows.worker import Worker, make_marks, make_row_sets
 
 _LISTED_ROWS = 2048
@@ -74,7 +74,7 @@ class ThreadRows(ScoredRows):
         lists = build_lists(binned, self.n_train, binning.first_bin, self.plan.n_strips, n_threads)
         self.features_by_task = _share_features(panels, lists, self.plan)
 
-        self._max_leaves = max_leaves
+        self._n_effects = n_effects(max_leaves, binning)
         self._thinned = make_thinned(loss.n_outputs, len(self._sampled), self.n_train)
         self._classes = self._members = None
         self.n_planes = 2
@@ -88,7 +88,7 @@ class ThreadRows(ScoredRows):
     def sample(self, seed: int, round_: int, rate: Any) -> None:
         super().sample(seed, round_, rate)
         if rate == "auto":
-            rates = chance_rates(self._sizes, self.n_train, self._max_leaves, round_)
+            rates = chance_rates(self._sizes, self.n_train, self._n_effects, round_)
             self._thinned.is_on[0] = len(rates) > 0
             thin(self.team.board, (seed, round_, 0), rates, self.arrays.derivatives, self._thinned)
 

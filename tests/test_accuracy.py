@@ -45,3 +45,18 @@ def test_adaboost(load, mark):
     folds = KFold(4, shuffle=True, random_state=0)
     model = fastboost.AdaBoostClassifier(n_estimators=200)
     assert cross_val_score(model, *load(return_X_y=True), cv=folds).mean() > mark
+
+
+@pytest.mark.parametrize("min_rows", [3, 20])
+def test_fewer_bins_for_mostly_zero_features_keep_their_long_tails(min_rows, monkeypatch):
+    rng = np.random.default_rng(0)
+    X = rng.lognormal(size=(14_000, 80)) * (rng.random((14_000, 80)) < 0.08)
+    y = X[:, :5].sum(axis=1) + 0.3 * rng.normal(size=len(X))
+    model = fastboost.GradientBoostingRegressor(n_estimators=60, min_samples_leaf=min_rows)
+
+    def error():
+        return np.mean((model.fit(X[:4000], y[:4000]).predict(X[4000:]) - y[4000:]) ** 2)
+
+    thinned = error()
+    monkeypatch.setattr("fastboost.data.bins._SPARSE_SHARE", 0.0)
+    assert thinned < 1.05 * error()

@@ -142,8 +142,8 @@ def test_gradient_boosting_on_bundled_features_and_several_panels(seed):
     )
 
 
-@pytest.mark.parametrize("n_features", [64, 65])
-def test_gradient_boosting_on_many_features_that_are_mostly_zero(n_features):
+@pytest.mark.parametrize(("n_features", "min_rows"), [(64, 20), (65, 20), (65, 7), (65, 60)])
+def test_gradient_boosting_on_many_features_that_are_mostly_zero(n_features, min_rows):
     rng = np.random.default_rng(n_features)
     X = np.zeros((1600, n_features))
     for column, n_nonzero in enumerate([19, 20, 90, 200, 201]):
@@ -156,7 +156,7 @@ def test_gradient_boosting_on_many_features_that_are_mostly_zero(n_features):
         max_bins=255,
         max_leaf_nodes=12,
         max_depth=None,
-        min_samples_leaf=20,
+        min_samples_leaf=min_rows,
         n_estimators=2,
     )
 

@@ -17,6 +17,7 @@ WIDE_FEATURES = 4096  # past this, any feature's bins are thinned
 CELLS_PER_SPAN = 2**20
 _MANY_FEATURES, _SPARSE_SHARE = 64, 1 / 8  # past this, those of one with so few nonzeros
 _NONZEROS_PER_BIN = 8
+_BINS_PER_LEAF = 5  # in the smallest leaf; coarser bins blur a long tail, which costs accuracy
 
 
 class BinLimits(NamedTuple):
@@ -25,7 +26,7 @@ class BinLimits(NamedTuple):
     thinned: tuple[float, float] = (0.0, 1.0)  # see `thinning_for`
 
 
-def thinning_for(n_rows: int, n_features: int) -> tuple[float, float]:
+def thinning_for(n_rows: int, n_features: int, min_rows: int) -> tuple[float, float]:
     """Up to what share of nonzeros a feature gets a bin for only so many of those in the sample.
 
     Otherwise a node's histogram could have far more bins than its rows have entries.
@@ -33,7 +34,8 @@ def thinning_for(n_rows: int, n_features: int) -> tuple[float, float]:
     if n_features > WIDE_FEATURES:
         return 1.0, float(_NONZEROS_PER_BIN)
     sampled = min(SAMPLE_ROWS / n_rows, 1.0)
-    return _SPARSE_SHARE * (n_features > _MANY_FEATURES), _NONZEROS_PER_BIN * sampled
+    per_bin = min(min_rows / _BINS_PER_LEAF, _NONZEROS_PER_BIN)
+    return _SPARSE_SHARE * (n_features > _MANY_FEATURES), per_bin * sampled
 
 
 class Survey(NamedTuple):

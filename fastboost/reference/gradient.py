@@ -47,7 +47,7 @@ class GradientBoosting(ABC):
         seed = np.random.RandomState(self.random_state).randint(2**31 - 1)
         min_level_rows = min(self.min_samples_leaf, 10)
         numeric = [j for j in range(X.shape[1]) if j not in self.categorical_features]
-        n_bins = [bins.most_bins(x, X.shape[1], self.max_bins) for x in X.T]
+        n_bins = [bins.most_bins(x, X.shape[1], self.max_bins, self.min_samples_leaf) for x in X.T]
         groups = [set(group) for group in self.interaction_cst]
         grower = partial(
             Grower,

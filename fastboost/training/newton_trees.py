@@ -84,7 +84,7 @@ class NewtonTrees:
         useful, self._features = without_idle_features(
             samples, limits.min_rows, settings.features, needed
         )
-        thinned = thinning_for(samples[0].n_rows, self._n_features)
+        thinned = thinning_for(samples[0].n_rows, self._n_features, limits.min_rows)
         bin_limits = BinLimits(settings.max_bins, limits.min_level_rows, thinned)
         self._binning = holder.fit_bins(useful[0], bin_limits, n_threads)
         settings = settings._replace(constraints=_narrowed(settings.constraints, self._features))

@@ -61,10 +61,10 @@ def test_it_costs_next_to_no_accuracy():
 
 
 def test_noise_among_many_levels_does_not_take_over_small_trees():
-    X, y = plain(150_000, 3)
+    X, y = plain(200_000, 3)
     rng = np.random.default_rng(0)
-    X[:, 1], y = rng.random(len(y)) ** 2 * 3000 // 1, y + 5 * rng.normal(size=len(y))
-    settings = AUTO | {"n_estimators": 40, "max_leaf_nodes": 2, "categorical_features": [1]}
+    X[:, 1], y = rng.random(len(y)) ** 2 * 2000 // 1, y + 8 * rng.normal(size=len(y))
+    settings = AUTO | {"n_estimators": 60, "max_leaf_nodes": 2, "categorical_features": [1]}
     errors = [
         np.var(
             GradientBoostingRegressor(**settings | {"subsample": rate}).fit(X, y).predict(X)

@@ -47,7 +47,7 @@ class GradientBoosting(ABC):
         seed = np.random.RandomState(self.random_state).randint(2**31 - 1)
         min_level_rows = min(self.min_samples_leaf, 10)
         numeric = [j for j in range(X.shape[1]) if j not in self.categorical_features]
-        n_bins = [bins.most_bins(x, X.shape[1], self.max_bins) for x in X.T]
+        n_bins = [bins.most_bins(x, X.shape[1], self.max_bins, self.min_samples_leaf) for x in X.T]
         groups = [set(group) for group in self.interaction_cst]
         grower = partial(
             Grower,
@@ -88,6 +88,11 @@ class GradientBoosting(ABC):
             2.0 ** (self.max_depth or 99),
             len(X) // self.min_samples_leaf,
         )
+        min_rows = min(self.min_samples_leaf, 10)
+        for j in self.categorical_features:  # many levels call for the sample of a larger tree
+            most_leaves = max(
+                most_leaves, min(len(splits.common_levels(X[:, j], min_rows)) // 64, 31)
+            )
         factors = thinning_factors(g, h, most_leaves, *key)
         tree = grower(X, factors * g, factors * h).grow(np.flatnonzero(factors))
         grower(X, g, h).refit(tree, np.arange(len(X)))

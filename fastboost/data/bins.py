@@ -17,7 +17,7 @@ WIDE_FEATURES = 4096  # past this, any feature's bins are thinned
 CELLS_PER_SPAN = 2**20
 _MANY_FEATURES, _SPARSE_SHARE = 64, 1 / 8  # past this, those of one with so few nonzeros
 _NONZEROS_PER_BIN = 8
-_BINS_PER_LEAF = 5  # in the smallest leaf; coarser bins blur a long tail, which costs accuracy
+_BINS_PER_LEAF = 7  # in the smallest leaf; coarser bins blur a long tail, which costs accuracy
 
 
 class BinLimits(NamedTuple):

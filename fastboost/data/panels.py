@@ -1,14 +1,15 @@
 """Lay bins out for fast histograms. Nothing here can change the model."""
 
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
-from fastboost.jit import aligned_zeros, map_threads
+from fastboost.jit import Pinned, aligned_zeros, map_threads, spans
 from fastboost.kernels.panels import extend_bundle, transpose_into
 from fastboost.records import BYTES, Binned, Bytes, Ints, Panels
 
-_ROWS_AT_ONCE = 2**15
+_ROWS_AT_ONCE = 2**16
 
 
 class Column(NamedTuple):
@@ -70,15 +71,13 @@ def build_panels(columns: list[Column], first_bin: Ints, n_panels: int, n_thread
         first_bin=first_bin,
     )
 
-    def fill(piece: tuple[int, int]) -> None:
-        panel, start = piece
-        own = columns[first_column[panel] : first_column[panel + 1]]
-        by_column = np.zeros((len(own), min(_ROWS_AT_ONCE, n_rows - start)), np.uint8)
-        for codes, column in zip(by_column, own, strict=True):
-            part = column.codes[start : start + _ROWS_AT_ONCE]
-            codes[: len(part)] = part
-        transpose_into(by_column, panels.codes[panel, start * len(own) :])
+    if columns:
+        codes, bounds = Pinned(column.codes for column in columns), first_column.tolist()
 
-    starts = range(0, n_rows, _ROWS_AT_ONCE)
-    map_threads(fill, [(p, start) for p in range(n_panels) for start in starts], n_threads)
+        def fill(piece: tuple[int, tuple[int, int]]) -> None:
+            panel, span = piece
+            transpose_into(codes, (bounds[panel], bounds[panel + 1]), span, panels.codes[panel])
+
+        pieces = list(product(range(n_panels), spans(n_rows, _ROWS_AT_ONCE)))
+        map_threads(fill, pieces, n_threads)
     return panels

@@ -19,6 +19,7 @@ from fastboost.model.state import from_state
 _INCIDENTAL = (
     "n_estimators",
     "n_jobs",
+    "device",
     "verbose",
     "warm_start",
     "max_time",

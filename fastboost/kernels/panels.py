@@ -2,9 +2,11 @@
 
 import numpy as np
 
-from fastboost.jit import kernel
+from fastboost.jit import Pinned, kernel
 from fastboost.kernels.reading import TILE_ROWS
 from fastboost.records import Array, Bytes
+
+Span = tuple[int, int]
 
 
 @kernel
@@ -26,12 +28,12 @@ def extend_bundle(codes: Bytes, bins: Bytes, max_codes: int, seen: Array, out: B
 
 
 @kernel
-def transpose_into(by_column: Bytes, by_row: Bytes) -> None:
-    """Write [column, row] to the start of a flat array, row by row."""
-    width, n_rows = by_column.shape
-    for start in range(0, n_rows, TILE_ROWS):
+def transpose_into(columns: Pinned[Bytes], own: Span, span: Span, by_row: Bytes) -> None:
+    """Write a span of rows of these columns to a flat array, row by row."""
+    width = own[1] - own[0]
+    for start in range(span[0], span[1], TILE_ROWS):
         for column in range(width):
-            values = by_column[column, start : start + TILE_ROWS]
+            values = columns[own[0] + column][start : min(start + TILE_ROWS, span[1])]
             out = by_row[start * width + column :]
             for row in range(len(values)):
                 out[np.uint64(row * width)] = values[row]

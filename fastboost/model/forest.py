@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from threading import get_ident
 from typing import Any, TypeVar
 
 import numpy as np
@@ -247,12 +248,17 @@ class Forest:
             own = script.steps["column"][script.first_step[first] : script.first_step[end]]
             columns = np.unique(own).astype(np.int64)
 
+        tiles: dict[int, Tile] = {}  # by thread
+
         def on_span(span: Span) -> Result:
-            floats = aligned_zeros((len(self.base) + 2, TILE_ROWS), np.float64)
-            narrow = aligned_zeros((len(script.features) + 1, TILE_ROWS), np.uint8)
+            if (tile := tiles.get(get_ident())) is None:
+                floats = aligned_zeros((len(self.base) + 2, TILE_ROWS), np.float64)
+                narrow = aligned_zeros((len(script.features) + 1, TILE_ROWS), np.uint8)
+                tile = Tile(columns, narrow[:-1], narrow[-1], floats[2:], floats[:2])
+                tiles[get_ident()] = tile
             if isinstance(table, SparseTable):
-                narrow[:-1] = script.zero_bytes[:, None]
-            return work(span, Tile(columns, narrow[:-1], narrow[-1], floats[2:], floats[:2]))
+                tile.bytes[:] = script.zero_bytes[:, None]
+            return work(span, tile)
 
         # A small table is cut finer, so that threads end together.
         longest = _VISITS_PER_SPAN // (end - first + len(columns))

@@ -4,7 +4,7 @@ from fastboost.jit.compiler import compiled_methods, inner, kernel, shared, take
 from fastboost.jit.memory import aligned_zeros, matrix_at
 from fastboost.jit.pinned import Pinned
 from fastboost.jit.team import Board, Team, is_dismissed, parallel
-from fastboost.jit.threads import map_threads, spans, thread_count
+from fastboost.jit.threads import map_brief, map_threads, spans, thread_count
 
 __all__ = [
     "Board",
@@ -15,6 +15,7 @@ __all__ = [
     "inner",
     "is_dismissed",
     "kernel",
+    "map_brief",
     "map_threads",
     "matrix_at",
     "parallel",

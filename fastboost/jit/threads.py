@@ -42,6 +42,23 @@ def map_threads(
             raise
 
 
+def map_brief(
+    work: Callable[[Item], Result], items: Sequence[Item], n_threads: int
+) -> list[Result]:
+    """As `map_threads`, for items so brief that starting a thread shows. The caller works too."""
+    if n_threads == 1 or len(items) <= 1:
+        return [work(item) for item in items]
+    pool, own = ThreadPoolExecutor(n_threads - 1, "fastboost"), []
+    try:
+        futures = [pool.submit(work, item) for item in items]
+        while futures and futures[-1].cancel():  # from the end, until it meets the others
+            futures.pop()
+            own.append(work(items[len(futures)]))
+        return [future.result() for future in futures] + own[::-1]
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
 def spans(length: int, step: int) -> list[tuple[int, int]]:
     """Cut a range into pieces. They do not depend on the threads, so neither do sums over them."""
     return [(start, min(start + step, length)) for start in range(0, length, step)]

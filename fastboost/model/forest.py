@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from fastboost.data.table import SparseTable, Table
-from fastboost.jit import Pinned, aligned_zeros, map_threads, spans
+from fastboost.jit import Pinned, aligned_zeros, map_brief, map_threads, spans
 from fastboost.kernels import replay, walk
 from fastboost.kernels.quantile import row_medians
 from fastboost.kernels.replay import TILE_ROWS, Script, Span, Tile
@@ -263,7 +263,10 @@ class Forest:
         # A small table is cut finer, so that threads end together.
         longest = _VISITS_PER_SPAN // (end - first + len(columns))
         n_tiles = min(longest, max(table.n_rows // _FEWEST_SPANS, longest // 8)) // TILE_ROWS + 1
-        return map_threads(on_span, spans(table.n_rows, n_tiles * TILE_ROWS), n_threads)
+        n_useful = max(table.n_rows // (n_tiles * TILE_ROWS), 1)
+        return map_brief(
+            on_span, spans(table.n_rows, n_tiles * TILE_ROWS), min(n_threads, n_useful)
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         """Without what is cached, which includes addresses."""

@@ -116,6 +116,13 @@ def test_each_option_gives_the_processors_model(options, weighted):
     )
 
 
+def test_a_light_leaf_keeps_its_tied_median_beside_a_heavy_one():
+    X, y = np.repeat([0.0, 1.0], [3, 4])[:, None], [0, 0, 0, 1, 2, 3, 4]
+    weights = [1e6, 1e6, 1e6, 0.1, 0.1, 0.1, 0.3]
+    make = regressor(loss="absolute_error", n_estimators=1, min_samples_leaf=1)
+    assert_same_model(make, X, y, sample_weight=weights)
+
+
 @pytest.mark.parametrize("loss", ["log_loss", "exponential"])
 def test_offsets_and_validation_rows(loss):
     (X, y), (X_val, y_val) = table(), table(n_rows=N_ROWS // 3, seed=5)

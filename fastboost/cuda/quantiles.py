@@ -30,9 +30,10 @@ def set_to_quantiles(rows: CardScores, output: int, loss: Any, leaves: Array, jo
     order = xp.lexsort(xp.stack([residuals, leaves[sampled]]))
     ordered, values = sampled[order], residuals[order]
     masses = weights[ordered] if len(weights) else xp.ones(len(order))
-    below = xp.concatenate([xp.zeros(1), xp.cumsum(masses)])
     bounds = xp.searchsorted(leaves[ordered], xp.arange(len(job.starts), dtype=np.int32))
-    _take_quantiles(len(bounds), job, float(loss.leaf_quantiles[output]), values, below, bounds)
+    up_to = xp.empty(len(order))
+    _sum_masses(len(bounds) * _sum_masses.n_threads, masses, bounds, up_to)
+    _take_quantiles(len(bounds), job, float(loss.leaf_quantiles[output]), values, up_to, bounds)
     if loss.trims_leaves:
         limit = rows.arrays.parameters[output]
         _add_mean_distances(
@@ -40,21 +41,34 @@ def set_to_quantiles(rows: CardScores, output: int, loss: Any, leaves: Array, jo
         )
 
 
+@card_kernel(1024)
+def _sum_masses(masses: Floats, bounds: Ints, up_to: Floats) -> None:
+    """Each leaf from 0: in one running sum, other leaves' weight would round its ties away."""
+    for node in range(block(), len(bounds) - 1, n_blocks()):
+        stop, carried = bounds[node + 1], 0.0
+        for first in range(bounds[node], stop, n_threads()):
+            at = first + thread()
+            own, total = running_total(shared_floats(), masses[at] if at < stop else 0.0, plus)
+            if at < stop:
+                up_to[at] = carried + own
+            carried += total
+
+
 @card_kernel()
-def _take_quantiles(job: Job, quantile: float, values: Floats, below: Floats, bounds: Ints) -> None:
-    """As `weighted_quantile`. `values` rise within each leaf, with the weight `below` each."""
+def _take_quantiles(job: Job, quantile: float, values: Floats, up_to: Floats, bounds: Ints) -> None:
+    """As `weighted_quantile`. `values` rise within each leaf, with its weight `up_to` each."""
     for node in own_share(job.state[0].n_nodes):
         start, stop = bounds[node], bounds[node + 1]
         if start == stop:
             continue
-        total = below[stop] - below[start]
+        total = up_to[stop - 1]
         wanted, slack, low, high = quantile * total, TIE * total, start, stop - 1
         while low < high:
             middle = (low + high) // 2
-            is_enough = below[middle + 1] - below[start] >= wanted - slack
+            is_enough = up_to[middle] >= wanted - slack
             low, high = (low, middle) if is_enough else (middle + 1, high)
         value = values[low]
-        if below[low + 1] - below[start] <= wanted + slack and low + 1 < stop:
+        if up_to[low] <= wanted + slack and low + 1 < stop:
             value = value / 2 + values[low + 1] / 2
         job.growth.tree[node].value = value
 

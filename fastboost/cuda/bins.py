@@ -31,7 +31,7 @@ class CardBins(NamedTuple):
 def bin_on_card(tables: list[Table], binning: Binning, n_threads: int) -> CardBins:
     """Bin tables one after another. Only the first is for histograms."""
     n_bins, n_features = np.diff(binning.first_bin), len(binning.edges)
-    wide, n_codes = np.flatnonzero(n_bins > OVERFLOW + 1), int(min(n_bins.max(), OVERFLOW + 1))
+    wide, n_codes = wide_features(binning), int(min(n_bins.max(), OVERFLOW + 1))
     n_rows, given = [table.n_rows for table in tables], to_card(binning)
     by_feature = xp.empty((n_features, sum(n_rows)), np.uint16 if len(wide) else np.uint8)
 
@@ -48,6 +48,10 @@ def bin_on_card(tables: list[Table], binning: Binning, n_threads: int) -> CardBi
     return CardBins(
         by_feature, panels, given.first_bin, given.is_categorical, to_card(wide), n_codes
     )
+
+
+def wide_features(binning: Binning) -> Ints:
+    return np.flatnonzero(np.diff(binning.first_bin) > OVERFLOW + 1)
 
 
 def _words_in_panel(n_features: int, n_codes: int) -> int:

@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from fastboost.cuda.bins import BYTES_PER_CELL, bin_on_card
+from fastboost.cuda.bins import BYTES_PER_CELL, bin_on_card, wide_features
 from fastboost.cuda.growing import CardGrower
 from fastboost.cuda.memory import bytes_for_rows, require_room
+from fastboost.cuda.pieces import CELLS_COPIED
 from fastboost.cuda.projected import CardClasses
 from fastboost.cuda.scored import CardScores
 from fastboost.data.bins import SAMPLE_ROWS, BinLimits, fit_bins
@@ -19,8 +20,6 @@ from fastboost.records import Binning, Floats
 from fastboost.rows.seam import Grower, Scored, VectorRows
 from fastboost.training.grower import SPARE_SLOTS
 from fastboost.training.newton_trees import Holder, TreeSettings
-
-_CELLS_AT_ONCE = 2**26
 
 
 class CardHolder(Holder):
@@ -46,6 +45,7 @@ class CardHolder(Holder):
         n_rows = sum(table.n_rows for table in tables)
         require_room(
             bytes_for_rows(n_rows, len(binning.edges), loss)
+            + n_rows * len(binning.edges) * bool(len(wide_features(binning)))
             + BYTES_PER_CELL * n_slots * int(binning.first_bin[-1])
         )
         bins = bin_on_card(tables, binning, n_threads)
@@ -59,7 +59,7 @@ class CardHolder(Holder):
 
 def _extremes(table: CardTable) -> Floats:
     lowest, highest = xp.full(table.n_features, np.inf), xp.full(table.n_features, -np.inf)
-    for start, stop in spans(table.n_rows, max(_CELLS_AT_ONCE // table.n_features, 1)):
+    for start, stop in spans(table.n_rows, max(CELLS_COPIED // table.n_features, 1)):
         values = table.values(start, stop)
         is_present = values == values
         lowest = xp.minimum(lowest, xp.where(is_present, values, np.inf).min(axis=0))

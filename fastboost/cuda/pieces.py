@@ -8,11 +8,11 @@ import numpy as np
 
 from fastboost.data.table import CardTable, SparseTable, Table
 from fastboost.jit import kernel, map_threads, spans
-from fastboost.jit.gpu.machine import send, staging_array, xp
+from fastboost.jit.gpu.machine import send, staging_array, wait_for_card, xp
 from fastboost.kernels.reading import TILE_ROWS, read_column
 from fastboost.records import NUMBER_TYPES, Array, Source
 
-_CELLS_SENT, _CELLS_COPIED = 2**21, 2**26  # in a piece from the host, and from the card
+_CELLS_SENT, CELLS_COPIED = 2**21, 2**24  # in a piece from the host, and from the card
 _MOST_SENDERS = 8  # more would only wait for the bus
 
 Work = Callable[[int, Any], None]  # (first row, values [feature, row] as float32 or float64)
@@ -21,12 +21,13 @@ Work = Callable[[int, Any], None]  # (first row, values [feature, row] as float3
 def for_pieces(table: Table, work: Work, n_threads: int) -> None:
     """Call `work` for every piece, in any order. Its values last for the launches that it makes."""
     if isinstance(table, CardTable):
-        for start, stop in spans(table.n_rows, max(_CELLS_COPIED // table.n_features, 1)):
+        for start, stop in spans(table.n_rows, max(CELLS_COPIED // table.n_features, 1)):
             work(start, xp.ascontiguousarray(table.values(start, stop).T))
         return
     pieces = spans(table.n_rows, max(_CELLS_SENT // table.n_features, 1))
     n_senders = min(n_threads, _MOST_SENDERS, len(pieces))
     shares = [pieces[k::n_senders] for k in range(n_senders)]
+    wait_for_card()
     map_threads(partial(_send_pieces, table, work), shares, n_senders)
 
 
@@ -42,6 +43,7 @@ def _send_pieces(table: Table, work: Work, pieces: list[tuple[int, int]]) -> Non
             _read_rows(table.source, start, values)
         send(staged[:size], sent[:size])
         work(start, sent[:size].reshape(values.shape))
+    wait_for_card()
 
 
 def _narrowest_float(table: Table) -> np.dtype:

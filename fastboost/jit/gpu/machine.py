@@ -77,7 +77,14 @@ def send(staged: Any, out: Any) -> None:
     if IS_SIMULATED:
         out[:] = staged
     else:
-        out.data.copy_from_host(staged.ctypes.data, staged.nbytes)
+        out.data.copy_from_host_async(staged.ctypes.data, staged.nbytes)
+        wait_for_card()
+
+
+def wait_for_card() -> None:
+    """Until this thread's work is done. Another thread's stream may not be ordered with its own."""
+    if not IS_SIMULATED:
+        xp.cuda.get_current_stream().synchronize()
 
 
 def address_of(array: Any) -> int:

@@ -60,7 +60,8 @@ class CardKernel:
         shape = int(n_blocks), self.n_threads, max(int(shared_bytes), 8 * self.n_threads)
         if IS_SIMULATED:
             return lambda *last: self._simulate((*args[: len(args) - len(last)], *last), shape)
-        return _Launch(self._load(kind_of(args)), shape, args)
+        words = list(_words_of(args))  # first, or a refused call would load it on another GPU
+        return _Launch(self._load(kind_of(args)), shape, args, words)
 
     def machine_code(self, kind: Any, capability: tuple[int, int]) -> tuple[str, bytes]:
         """The name of its entry, and a cubin. This needs no card."""
@@ -105,9 +106,9 @@ def card_kernel(n_threads: int = 256) -> Callable[[Callable[..., None]], CardKer
 
 
 class _Launch:
-    def __init__(self, function: Any, shape: tuple[int, int, int], args: tuple[Any, ...]) -> None:
+    def __init__(self, function: Any, shape: tuple[int, ...], args: Any, words: list[int]) -> None:
         self._args = args  # keeps the arrays alive
-        self._words = np.array(list(_words_of(args)), np.int64)
+        self._words = np.array(words, np.int64)
         self._pointers = self._words.ctypes.data + 8 * np.arange(len(self._words))
         n_blocks, n_threads, shared_bytes = shape
         self._shape = function.ptr, n_blocks, 1, 1, n_threads, 1, 1, shared_bytes

@@ -191,11 +191,20 @@ def test_sampling_by_gradient_keeps_the_processors_rows(loss, monkeypatch):
 @numba.njit
 def _pseudo_huber(y, score):
     error = score - y
-    return error / (1 + abs(error)), 1.0, error * error
+    slope = np.sign(error) * np.abs(error) / (1 + abs(error))
+    return slope, 1 + np.mod(y, 1.0), np.square(error) + np.power(error, 2)
 
 
 def test_a_loss_that_numba_compiles():
     assert_same_model(regressor(loss=_pseudo_huber), *table())
+
+
+@pytest.mark.skipif(IS_SIMULATED, reason="the simulator runs any Python")
+def test_a_loss_that_only_the_processor_compiles_is_refused(monkeypatch):
+    monkeypatch.delattr("fastboost.cuda.holder.CardHolder.fit_bins")
+    loss = numba.njit(lambda y, score: (np.logaddexp(score, y), 1.0))
+    with pytest.raises(ValueError, match="cannot compile this loss"):
+        regressor(loss=loss, device="cuda")().fit(*table())
 
 
 def test_a_warm_start_and_a_scorer():

@@ -135,6 +135,23 @@ def loss_on_card(loss_kernel: Any) -> CardKernel:
     return CardKernel(run, cache=loss_kernel.is_cached)
 
 
+@lru_cache(maxsize=32)
+def check_compiles(function: Any) -> None:
+    """A card lacks some of what Numba offers a user's loss on the processor."""
+
+    def trial(numbers: Floats) -> None:
+        numbers[0] = function(numbers[0], numbers[1])[0]
+
+    numbers = xp.empty(2)
+    try:
+        CardKernel(trial, cache=False).bind(1, numbers)
+    except Exception as error:  # numba-cuda raises KeyError, among others
+        raise ValueError(
+            f"device='cuda' cannot compile this loss function ({type(error).__name__}: {error}). "
+            "Write it with arithmetic and the math module, or use device='cpu'."
+        ) from error
+
+
 @card_kernel()
 def _total(rows: Targets, losses: Floats, n_train: int, totals: Floats) -> None:
     """`totals[:, :, block]` has each output's (|gradient|, hessian), and then the two losses."""

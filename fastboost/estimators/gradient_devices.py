@@ -28,9 +28,12 @@ class GradientOnDevice(OnDevice, GradientBoosting):
         training, loss, factors = super()._read_training(given, earlier)
         if self.device == "cuda":
             from fastboost.cuda.memory import bytes_for_rows, require_room
+            from fastboost.cuda.scored import check_compiles
 
             if callable(self.loss) and loss.link == "softmax":
                 raise ValueError("device='cuda' offers no loss function for over two classes.")
+            if callable(self.loss):
+                check_compiles(self.loss)
             table = training.sample.table
             require_room(bytes_for_rows(table.n_rows, table.n_features, loss))
         return training, loss, factors

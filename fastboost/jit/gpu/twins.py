@@ -1,6 +1,7 @@
 """Compile a function that was written for the processor, and all that it calls, for the card."""
 
 import math
+import operator
 from collections.abc import Callable
 from functools import cache
 from types import CellType, FunctionType, ModuleType
@@ -49,7 +50,7 @@ def _translated(value: Any, names: tuple[str, ...]) -> Any:
     if isinstance(value, _Intrinsic) and IS_SIMULATED:
         return _callable(value)
     if isinstance(value, np.ufunc) and not IS_SIMULATED:  # numba-cuda has few of NumPy's
-        return getattr(math, value.__name__, abs if value is np.abs else value)
+        return _NOT_IN_MATH.get(value) or getattr(math, value.__name__, value)
     if value is np or (isinstance(value, ModuleType) and value.__name__.startswith("fastboost.")):
         module = ModuleType(value.__name__)
         vars(module).update(_translated_scope(vars(value), names))
@@ -60,6 +61,15 @@ def _translated(value: Any, names: tuple[str, ...]) -> Any:
 @on_card
 def _nothing(array: Any, index: int) -> None:
     pass
+
+
+_NOT_IN_MATH = {
+    np.abs: abs,
+    np.mod: operator.mod,  # its name is "remainder", which in `math` rounds to the nearest
+    np.power: operator.pow,
+    np.sign: on_card(lambda x: 1 if x > 0 else -1 if x < 0 else x),
+    np.square: on_card(lambda x: x * x),
+}
 
 
 @cache

@@ -116,6 +116,13 @@ def test_each_option_gives_the_processors_model(options, weighted):
     )
 
 
+def test_a_light_leaf_keeps_its_tied_median_beside_a_heavy_one():
+    X, y = np.repeat([0.0, 1.0], [3, 4])[:, None], [0, 0, 0, 1, 2, 3, 4]
+    weights = [1e6, 1e6, 1e6, 0.1, 0.1, 0.1, 0.3]
+    make = regressor(loss="absolute_error", n_estimators=1, min_samples_leaf=1)
+    assert_same_model(make, X, y, sample_weight=weights)
+
+
 @pytest.mark.parametrize("loss", ["log_loss", "exponential"])
 def test_offsets_and_validation_rows(loss):
     (X, y), (X_val, y_val) = table(), table(n_rows=N_ROWS // 3, seed=5)
@@ -184,11 +191,20 @@ def test_sampling_by_gradient_keeps_the_processors_rows(loss, monkeypatch):
 @numba.njit
 def _pseudo_huber(y, score):
     error = score - y
-    return error / (1 + abs(error)), 1.0, error * error
+    slope = np.sign(error) * np.abs(error) / (1 + abs(error))
+    return slope, 1 + np.mod(y, 1.0), np.square(error) + np.power(error, 2)
 
 
 def test_a_loss_that_numba_compiles():
     assert_same_model(regressor(loss=_pseudo_huber), *table())
+
+
+@pytest.mark.skipif(IS_SIMULATED, reason="the simulator runs any Python")
+def test_a_loss_that_only_the_processor_compiles_is_refused(monkeypatch):
+    monkeypatch.delattr("fastboost.cuda.holder.CardHolder.fit_bins")
+    loss = numba.njit(lambda y, score: (np.logaddexp(score, y), 1.0))
+    with pytest.raises(ValueError, match="cannot compile this loss"):
+        regressor(loss=loss, device="cuda")().fit(*table())
 
 
 def test_a_warm_start_and_a_scorer():

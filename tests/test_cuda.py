@@ -61,6 +61,17 @@ def with_text(n_levels, n_rows=N_ROWS):
     return pd.DataFrame({"a": X[:, 0], "b": text, "c": X[:, 1]}), y + 9 * (codes % 3 == 0)
 
 
+class _Opaque:
+    """As CuPy's arrays, it is nothing that scikit-learn can read."""
+
+    def __init__(self, array):
+        self._array = array  # keeps the memory alive
+        self.__array_interface__ = self.__cuda_array_interface__ = array.__array_interface__
+
+    def __len__(self):
+        raise TypeError("Implicit conversion to a NumPy array is not allowed.")
+
+
 def raw(model, X):
     return getattr(model, "decision_function", model.predict)(X)
 
@@ -259,6 +270,25 @@ def test_arrays_on_the_card_stay_there(dtype, monkeypatch):
     assert_array_equal(raw(model, card_array(X)), expected)
     assert copied == [N_ROWS // 3]
     assert_array_equal(model.apply(card_array(X[:50])), model.apply(X[:50]))
+
+
+@pytest.mark.parametrize("make", [classifier(), regressor(), AdaBoostClassifier])
+def test_a_score_takes_targets_on_the_card(make):
+    X, y = table(n_rows=90)
+    model, given = make().fit(X, y > 0), (y > 0, uneven(90))
+    only_on_card = (
+        [_Opaque(card_array(values)) for values in given]
+        if IS_SIMULATED
+        else map(card_array, given)
+    )
+    assert model.score(X, *only_on_card) == model.score(X, *given)
+
+
+def test_a_checkpoint_resumes_on_the_other_device(tmp_path):
+    X, y = table()
+    regressor(n_estimators=1, device="cuda")().fit(X, y, checkpoint=tmp_path / "fit")
+    resumed = regressor(n_estimators=2)().fit(X, y, checkpoint=tmp_path / "fit")
+    assert_array_equal(resumed.predict(X), regressor(n_estimators=2)().fit(X, y).predict(X))
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,7 @@ from fastboost.jit.gpu.machine import to_host, xp
 from fastboost.losses import Loss
 from fastboost.records import Binning, Floats
 from fastboost.rows.seam import Grower, Scored, VectorRows
+from fastboost.rows.thinning import n_effects
 from fastboost.training.grower import SPARE_SLOTS
 from fastboost.training.newton_trees import Holder, TreeSettings
 
@@ -49,7 +50,7 @@ class CardHolder(Holder):
             + BYTES_PER_CELL * n_slots * int(binning.first_bin[-1])
         )
         bins = bin_on_card(tables, binning, n_threads)
-        rows = CardScores(samples, loss, settings.limits.max_leaves)
+        rows = CardScores(samples, loss, n_effects(settings.limits.max_leaves, binning))
         self._grower = CardGrower(rows, bins, binning, loss, settings)
         return rows, self._grower
 

@@ -37,8 +37,8 @@ class CardScores:
 
     team = nullcontext()
 
-    def __init__(self, samples: list[Sample], loss: Loss, max_leaves: int = 0) -> None:
-        self._loss, self._max_leaves = loss, max_leaves
+    def __init__(self, samples: list[Sample], loss: Loss, n_effects: int = 0) -> None:
+        self._loss, self._n_effects = loss, n_effects
         self.factors: Bytes | None = None  # [output, row], while the rows are thinned
         self._samples, self.n_train = samples, samples[0].table.n_rows
         self._total_weights = [loss.total_weight(sample) for sample in samples]
@@ -72,7 +72,7 @@ class CardScores:
 
     def sample(self, seed: int, round_: int, rate: Any) -> None:
         if rate == "auto":
-            rates = chance_rates(self._sizes, self.n_train, self._max_leaves, round_)
+            rates = chance_rates(self._sizes, self.n_train, self._n_effects, round_)
             draw = seed, round_, rates, self.arrays.derivatives, self.n_train
             self.factors = thin(*draw) if len(rates) else None
             return

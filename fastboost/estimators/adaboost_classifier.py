@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import softmax
 from sklearn.metrics import accuracy_score
 
+from fastboost.data.card_arrays import on_host
 from fastboost.data.inputs import Input
 from fastboost.data.sample import Sample
 from fastboost.data.targets import encode_classes, read_classes, read_weights
@@ -58,6 +59,7 @@ class AdaBoostClassifier(BoostedClassifier, Sets, OnDevice, AdaBoost):
 
     def staged_score(self, X: Any, y: Any, sample_weight: Any = None) -> Iterator[float]:
         """The accuracy after each round."""
+        y, sample_weight = on_host(y), on_host(sample_weight)
         for labels in self.staged_predict(X):
             yield accuracy_score(y, labels, sample_weight=sample_weight)
 

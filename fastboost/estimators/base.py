@@ -9,6 +9,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_random_state
 
+from fastboost.data.card_arrays import on_host
 from fastboost.data.derived import credited, extended
 from fastboost.data.inputs import Input
 from fastboost.data.plain import plain_matrix
@@ -207,6 +208,10 @@ class ForestClassifier(ClassifierMixin, ForestEstimator):
     def predict(self, X: Any) -> Array:
         """The most probable class of each row; with several labels, a 0 or 1 for each."""
         return self._labels(self.predict_proba(X))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of rows that are predicted rightly."""
+        return super().score(X, on_host(y), on_host(sample_weight))
 
     def _labels(self, probabilities: Floats) -> Array:
         if self._fitted.has_several_labels:

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 from sklearn.base import RegressorMixin
 from sklearn.metrics import d2_pinball_score, r2_score
 
+from fastboost.data.card_arrays import on_host
 from fastboost.data.targets import check_scale, read_matrix
 from fastboost.estimators import parameters as p
 from fastboost.estimators.base import squeezed
@@ -67,6 +68,7 @@ class GradientBoostingRegressor(RegressorMixin, Intervals, GradientOnDevice, Exp
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """R^2; for several quantiles, the mean share of pinball loss that they explain."""
+        y, sample_weight = on_host(y), on_host(sample_weight)
         predictions = self.predict(X, offset=offset)
         if self._fitted.link != "sorted":
             return r2_score(y, predictions, sample_weight=sample_weight)

@@ -12,7 +12,7 @@ for line in (DOCS / "performance.md").read_text("utf-8").splitlines():
     if line.startswith("|"):
         name, *cells = (cell.strip() for cell in line.strip("|").split("|"))
         if name.startswith("**"):
-            bars.append((name.strip("*"), None))
+            bars.append((name.strip("*").replace("`", ""), None))
         elif ratio := re.fullmatch(r"\**([\d.,]+)×\**", cells[3]):
             bars.append((name.replace("`", ""), float(ratio[1].replace(",", ""))))
 

@@ -268,3 +268,13 @@ def test_holding_bins_only_once_never_changes_the_model(n_jobs, monkeypatch, tmp
     twice = fitted()
     monkeypatch.setattr("fastboost.data.shed.FEWEST_CELLS", 0)
     assert fitted() == twice
+
+
+@pytest.mark.parametrize("n_threads", [1, 2, 7])
+def test_brief_work_is_done_once_and_returned_in_order(n_threads):
+    done = []
+    results = threads.map_brief(lambda k: done.append(k) or -k, range(300), n_threads)
+    assert (results, sorted(done)) == (list(range(0, -300, -1)), list(range(300)))
+    for failing in 0, 299:  # a helper starts from one end, and the caller from the other
+        with pytest.raises(ZeroDivisionError):
+            threads.map_brief(lambda k, bad=failing: 1 / (k - bad), range(300), n_threads)

@@ -21,7 +21,7 @@ from fastboost.jit.gpu.threads import (
     thread,
 )
 from fastboost.kernels.derivatives import Targets, weigh
-from fastboost.kernels.sampling import ROW_STREAM, derive, uniform
+from fastboost.kernels.sampling import row_seed, uniform
 from fastboost.losses import Loss
 from fastboost.losses.base import by_column
 from fastboost.losses.lambdarank import LambdaRank
@@ -174,6 +174,6 @@ def _total(rows: Targets, losses: Floats, n_train: int, totals: Floats) -> None:
 
 @card_kernel()
 def _draw_rows(seed: int, round_: int, rate: float, is_kept: Bools) -> None:
-    seed = derive(derive(seed, ROW_STREAM), round_)
+    seed = row_seed(seed, round_)
     for row in own_share(len(is_kept)):
         is_kept[row] = uniform(seed, row) < rate

@@ -7,7 +7,7 @@ from fastboost.jit.gpu.launch import card_kernel
 from fastboost.jit.gpu.machine import to_card, xp
 from fastboost.jit.gpu.threads import atomic_add, own_share
 from fastboost.jit.simd import fixed_point
-from fastboost.kernels.sampling import ROW_STREAM, derive
+from fastboost.kernels.sampling import derive, row_seed
 from fastboost.records import Array, Bytes, Floats, Ints
 from fastboost.rows.thinning import set_sums, thin_row
 
@@ -30,7 +30,7 @@ def recount(job: Job, factors: Bytes, leaves: Array) -> None:
 
 @card_kernel()
 def _thin(seed: int, round_: int, rates: Floats, derivatives: Floats, factors: Bytes) -> None:
-    seed = derive(derive(seed, ROW_STREAM), round_)
+    seed = row_seed(seed, round_)
     for output in range(len(rates)):
         own_seed, own_rates = derive(seed, output), (rates[output, 0], rates[output, 1])
         for row in own_share(factors.shape[1]):

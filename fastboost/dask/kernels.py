@@ -1,9 +1,8 @@
 """The seam's compiled calls, as kernels that a shard's Python can call."""
 
-import numpy as np
 
 from fastboost.jit import Pinned, kernel
-from fastboost.kernels.sampling import ROW_STREAM, derive, uniform
+from fastboost.kernels.sampling import drawn_mask, row_seed
 from fastboost.losses.base import BLOCK_ROWS
 from fastboost.records import NO_NODE, WORD, Array, Ints, Masks
 from fastboost.rows.shards import CrewRows
@@ -40,9 +39,7 @@ def sample_blocks(
     seed: int, round_: int, rate: float, blocks: Ints, n_rows: int, sampled: Masks
 ) -> None:
     """As `resample`, for rows that are these blocks of the table's."""
-    seed = derive(derive(seed, ROW_STREAM), round_)
+    seed = row_seed(seed, round_)
     for start in range(0, n_rows, WORD):
-        first, mask = blocks[start // BLOCK_ROWS] * BLOCK_ROWS + start % BLOCK_ROWS, np.uint64(0)
-        for bit in range(min(WORD, n_rows - start)):
-            mask |= np.uint64(uniform(seed, first + bit) < rate) << np.uint64(bit)
-        sampled[start // WORD] = mask
+        first = blocks[start // BLOCK_ROWS] * BLOCK_ROWS + start % BLOCK_ROWS
+        sampled[start // WORD] = drawn_mask(seed, rate, first, n_rows - start)

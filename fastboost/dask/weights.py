@@ -6,9 +6,9 @@ import numpy as np
 
 from fastboost.dask.sample import SpreadSample
 from fastboost.data.sample import Sample
-from fastboost.data.sums import weights_by_class
 from fastboost.estimators.gradient_reading import GradientReading
 from fastboost.estimators.reading import scale_weights, times_factors
+from fastboost.losses.log_loss import weigh_classes
 from fastboost.records import Array, Floats
 
 
@@ -16,7 +16,7 @@ def class_factors(local: GradientReading, classes: Array | None, sample: Sample)
     """From one row for each class, which has that class's whole weight."""
     if classes is None or vars(local)["class_weight"] is None or sample.targets.ndim > 1:
         return local._class_factors(classes, sample.targets, None)
-    totals = sample.total(partial(_weigh_classes, len(classes)))
+    (totals,) = sample.total(partial(weigh_classes, len(classes)))
     return local._class_factors(classes, np.arange(len(classes)), totals) if totals.any() else None
 
 
@@ -31,10 +31,6 @@ def weighed(
         raise ValueError(f"{argument} is zero in every row; at least one weight must be positive.")
     unit = scale_weights(np.array([largest])).unit
     return sample.changed(partial(_with_scaled_weights, factors, largest)), unit
-
-
-def _weigh_classes(n_classes: int, piece: Sample) -> Array:
-    return weights_by_class(piece.targets, piece.weights, n_classes)
 
 
 def _times_factors(factors: Floats | None, piece: Sample) -> Floats:

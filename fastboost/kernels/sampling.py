@@ -26,13 +26,25 @@ def uniform(seed: int, key: int) -> float:
 
 
 @inner
+def row_seed(seed: int, round_: int) -> int:
+    """That of a round's draw of rows, wherever they are held."""
+    return derive(derive(seed, ROW_STREAM), round_)
+
+
+@inner
+def drawn_mask(seed: int, rate: float, first: int, n_rows: int) -> np.uint64:
+    """A bit for each of up to a word of rows from `first`, set with probability `rate`."""
+    mask = np.uint64(0)
+    for bit in range(min(WORD, n_rows)):
+        mask |= np.uint64(uniform(seed, first + bit) < rate) << np.uint64(bit)
+    return mask
+
+
+@inner
 def sample_rows(seed: int, rate: float, start: int, stop: int, sampled: Masks) -> None:
     """Keep each row from `start`, which begins a word, to `stop` with probability `rate`."""
     for first in range(start, stop, WORD):
-        mask = np.uint64(0)
-        for bit in range(min(WORD, stop - first)):
-            mask |= np.uint64(uniform(seed, first + bit) < rate) << np.uint64(bit)
-        sampled[first // WORD] = mask
+        sampled[first // WORD] = drawn_mask(seed, rate, first, stop - first)
 
 
 @inner
@@ -77,7 +89,7 @@ def draw_rows(
     seed: int, round_: int, ends: Floats, guide: Indices, n_draws: int, counts: Floats
 ) -> None:
     """Count each row's draws with replacement: by its stretch, or evenly if `ends` is empty."""
-    seed = derive(derive(seed, ROW_STREAM), round_)
+    seed = row_seed(seed, round_)
     for row in range(len(counts)):
         counts[row] = 0.0
     for draw in range(0 if len(ends) else n_draws):

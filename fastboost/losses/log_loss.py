@@ -58,11 +58,11 @@ def _softmax_loss(rows: Targets, start: int, stop: int, scratch: Floats) -> None
 
 def log_shares(train: Sample, n_classes: int) -> Floats:
     """[column of the targets, class]."""
-    totals = train.total(partial(_weigh_classes, n_classes))
+    totals = train.total(partial(weigh_classes, n_classes))
     return np.log(np.maximum(totals / totals.sum(axis=1, keepdims=True), _LEAST_SHARE))
 
 
-def _weigh_classes(n_classes: int, piece: Sample) -> Array:
+def weigh_classes(n_classes: int, piece: Sample) -> Array:
     columns = by_column(piece.targets)
     return np.array([weights_by_class(labels, piece.weights, n_classes) for labels in columns])
 

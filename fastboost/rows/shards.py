@@ -6,7 +6,7 @@ from fastboost.jit import Board, Pinned, compiled_methods, inner, kernel, parall
 from fastboost.jit.simd import as_int
 from fastboost.kernels import histogram, rowsets
 from fastboost.kernels.partition import partition
-from fastboost.kernels.sampling import ROW_STREAM, derive, sample_rows
+from fastboost.kernels.sampling import row_seed, sample_rows
 from fastboost.records import (
     NO_NODE,
     WORD,
@@ -176,7 +176,7 @@ def _add_leaves(
 
 @kernel
 def resample(board: Board, seed: int, round_: int, rate: float, n_rows: int, out: Masks) -> None:
-    seed = derive(derive(seed, ROW_STREAM), round_)
+    seed = row_seed(seed, round_)
     _resample(board, len(board), len(board), seed, rate, n_rows, out)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from fastboost.jit import Board, Pinned, aligned_zeros, inner, kernel, parallel
 from fastboost.jit.simd import add_row, as_int, bytes_within
-from fastboost.kernels.sampling import MOST_FACTOR, ROW_STREAM, derive, thinning_factor, uniform
+from fastboost.kernels.sampling import MOST_FACTOR, derive, row_seed, thinning_factor, uniform
 from fastboost.records import WORD, Array, Binning, Bools, Bytes, FixedPoint, Floats, Masks
 from fastboost.rows.worker import Worker, label_leaves
 
@@ -70,7 +70,7 @@ def thin(
     board: Board, draw: tuple[int, int, int], rates: Floats, derivatives: Floats, out: Thinned
 ) -> None:
     """`draw` is (seed, round, the first row's number in the whole table)."""
-    seed = derive(derive(draw[0], ROW_STREAM), draw[1])
+    seed = row_seed(draw[0], draw[1])
     _thin(board, len(board), len(board), (seed, draw[2]), rates, derivatives, out)
 
 

@@ -63,7 +63,8 @@ def _sum_derivatives(loss: Loss, base: Floats, piece: Sample) -> Array:
 
 def _study(loss: Loss, base: Floats, piece: Sample) -> tuple[Any, bool]:
     rows = _scored(loss, base, piece)
-    return exact_sums(rows.derivatives()[1]).sum(), not np.isnan(rows.differentiate().train)
+    reports_loss = not np.isnan(rows.differentiate().train)
+    return exact_sums(rows.arrays.derivatives[:, 1 : 2 * piece.n_rows : 2]).sum(), reports_loss
 
 
 def _with_residuals(loss: Loss, base: Floats, piece: Sample) -> Sample:

@@ -1,6 +1,5 @@
 """The seam's compiled calls, as kernels that a shard's Python can call."""
 
-
 from fastboost.jit import Pinned, kernel
 from fastboost.kernels.sampling import drawn_mask, row_seed
 from fastboost.losses.base import BLOCK_ROWS

@@ -10,7 +10,7 @@ from fastboost.estimators.random_forest import RandomForestClassifier, RandomFor
 from fastboost.estimators.ranker import GradientBoostingRanker
 from fastboost.estimators.regressor import GradientBoostingRegressor
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = [
     "AdaBoostClassifier",
     "AdaBoostRegressor",

@@ -56,7 +56,7 @@ def fit_each_kind():
         ).fit(pd.concat([X, X]), np.tile(names, 2), callback=lambda round_, _: round_ == 2),
         "median": fastboost.AdaBoostRegressor(n_estimators=4, random_state=0)
         .fit(X, y)
-        .calibrate(X, y),
+        .calibrate(X, y + 0.01),
         "tree": fastboost.DecisionTreeClassifier(max_depth=3).fit(X, y[:, None] > [2, 3]),
         "forest": fastboost.RandomForestClassifier(
             20, max_depth=2, oob_score=True, random_state=0

@@ -48,3 +48,8 @@ def some_weights(seed, n_rows):
     rng = np.random.default_rng(seed)
     whole = np.append(1, rng.integers(0, 4, n_rows - 1))
     return [None, whole, rng.uniform(0.1, 3, n_rows)][seed % 3]
+
+
+def with_quantile(loss, quantile):
+    """The parameters of a regression loss, which has this quantile if it takes one."""
+    return {"loss": loss, "quantile": quantile if loss == "quantile" else None}

@@ -11,7 +11,7 @@ from scipy import sparse
 from scipy.special import softmax
 from sklearn.calibration import calibration_curve
 from sklearn.metrics import log_loss
-from tables import awkward, classes, plain
+from tables import awkward, classes, plain, with_quantile
 
 from fastboost import (
     GradientBoostingClassifier,
@@ -232,7 +232,7 @@ def test_constraints_hold():
 def test_every_loss_learns_with_weights_and_offsets(loss):
     (X, y), rng = shop(700), np.random.default_rng(0)
     offset, weights = rng.uniform(0, 0.2, 700), rng.integers(0, 3, 700)
-    model = GradientBoostingRegressor(loss=loss, quantile=[0.3, 0.7], effort=1, random_state=0)
+    model = GradientBoostingRegressor(**with_quantile(loss, [0.3, 0.7]), effort=1, random_state=0)
     model.fit(X, np.exp(y / 3), weights, offset=offset)
     assert model.score(X, np.exp(y / 3), weights, offset=offset) > 0.3
 
@@ -350,3 +350,25 @@ def test_four_positives_in_noise_keep_their_share():
     X, y = plain(2000)[0], np.arange(2000) < 4
     chances = GradientBoostingClassifier().fit(X, y).predict_proba(plain(seed=1)[0])
     assert chances[:, 1].mean() == pytest.approx(0.002, rel=0.5)
+
+
+@pytest.mark.parametrize("loss", ["poisson", "own"])
+def test_a_negative_loss_keeps_useful_columns(loss):
+    def own(y, raw):
+        return raw - y, 1.0, (raw - y) ** 2 / 2 - 1000
+
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(4000, 60))
+    y = rng.poisson(np.exp(3 + 0.08 * X.sum(axis=1)))
+    model = GradientBoostingRegressor(loss=own if loss == "own" else loss)
+    model.fit(X, y, callback=lambda round_, _: round_ == 60)
+    assert model.history_["train_loss"][-1] < 0
+    assert np.count_nonzero(model.feature_importances_) == 60
+
+
+def test_members_that_the_trials_add_get_every_row(monkeypatch):
+    monkeypatch.setattr("fastboost.estimators.automatic._MODEL_BYTES", 6_000_000)
+    X, y = np.random.default_rng(0).normal(size=(2, 2500, 3))
+    model = GradientBoostingRegressor().fit(X, y[:, 0])
+    assert model.chosen_["n_members"] == 2
+    assert model.trees_to_frame()["n_rows"][0] == 2500 * 0.88

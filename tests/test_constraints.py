@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
-from tables import plain, with_levels
+from tables import plain, with_levels, with_quantile
 
 from fastboost import GradientBoostingClassifier, GradientBoostingRanker, GradientBoostingRegressor
 from fastboost.losses import LOSSES
@@ -52,7 +52,7 @@ def test_monotonic_for_every_loss_beside_missing_values_and_categories(kind, los
 def test_a_monotonic_quantile_still_fits(loss):
     x = np.random.default_rng(0).uniform(0, 10, (3000, 1))
     y = x[:, 0] + np.random.default_rng(1).normal(size=3000)
-    model = GradientBoostingRegressor(loss=loss, quantile=0.5, monotonic_cst=[1]).fit(x, y)
+    model = GradientBoostingRegressor(**with_quantile(loss, 0.5), monotonic_cst=[1]).fit(x, y)
     assert np.abs(model.predict(x) - x[:, 0]).mean() < 0.15
 
 

@@ -14,7 +14,7 @@ from sklearn.calibration import CalibratedClassifierCV
 from sklearn.inspection import partial_dependence, permutation_importance
 from sklearn.metrics import get_scorer, make_scorer, mean_pinball_loss, mean_tweedie_deviance
 from sklearn.model_selection import cross_val_score
-from tables import classes, plain, with_levels
+from tables import classes, plain, with_levels, with_quantile
 
 import fastboost
 from fastboost import GradientBoostingClassifier, GradientBoostingRegressor
@@ -46,7 +46,7 @@ def test_a_named_score_is_scikit_learns(scoring, loss):
     model = (
         GradientBoostingClassifier()
         if loss == "log_loss"
-        else GradientBoostingRegressor(quantile=0.8)
+        else GradientBoostingRegressor(**with_quantile(loss, 0.8))
     )
     model.set_params(loss=loss, scoring=scoring, n_estimators=3, early_stopping=False)
     model.fit(X[:600], y[:600], X_val=X[600:], y_val=y[600:], sample_weight_val=weights[600:])
@@ -96,7 +96,7 @@ def test_the_split_can_take_the_latest_rows_and_keeps_groups_whole():
 def assert_same_fit(model, other, X):
     assert_equal(model.history_, other.history_)
     assert_array_equal(model.apply(X), other.apply(X))
-    assert_array_equal(model.predict(X), other.predict(X))
+    assert_array_equal(model.predict(X, offset=0), other.predict(X, offset=0))
 
 
 @pytest.mark.parametrize("loss", ["squared_error", "huber", "absolute_error", "log_loss"])
@@ -217,7 +217,7 @@ def test_metadata_is_routed_to_fit():
     offset = 100 * np.random.default_rng(0).normal(size=500)
 
     def spread(estimator, X, y):
-        return estimator.predict(X).std()
+        return estimator.predict(X, offset=0).std()
 
     with sklearn.config_context(enable_metadata_routing=True):
         model = GradientBoostingRegressor().set_fit_request(offset=True)

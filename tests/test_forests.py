@@ -39,10 +39,13 @@ def test_bins_leave_no_two_values_together_for_good(max_bins):
 @pytest.mark.parametrize("seed", range(4))
 def test_rows_are_drawn_in_proportion_to_their_weights(seed):
     weights = np.random.default_rng(seed).exponential(size=40) ** (2 * seed)
-    counts = Bags(Sample(None, weights, weights), 10**6, seed).counts(0)
+    bags = Bags(Sample(None, weights, weights), 1000, seed)
+    counts = np.array([bags.counts(tree) for tree in range(1000)])
     expected = weights / weights.sum() * 10**6
-    assert counts.sum() == 10**6
-    assert (abs(counts - expected) <= 4.5 * np.sqrt(expected) + 1).all()
+    spread = np.maximum(np.sqrt(expected), counts.std(axis=0) * np.sqrt(1000))
+    assert (abs(counts.sum(axis=0) - expected) <= 4.5 * spread + 1).all()
+    is_heavy = weights > 4 * weights.mean()  # left out as often as a row of an even bootstrap
+    assert_allclose((counts[:, is_heavy] == 0).mean(axis=0), np.exp(-1), atol=0.06)
 
 
 def test_out_of_bag_predictions_come_from_the_trees_that_never_saw_the_row(tmp_path):
@@ -143,3 +146,17 @@ def test_a_warm_start_has_out_of_bag_figures_only_for_the_same_draws():
         model.fit(X[::-1], y[::-1])
     with pytest.raises(ValueError, match="other settings"):
         model.set_params(max_samples=0.1).fit(X, y)
+
+
+@pytest.mark.parametrize("by_class", [True, False])
+def test_heavy_rows_have_out_of_bag_predictions(by_class):
+    X, y = plain(8000)
+    y = y > np.quantile(y, 0.97)
+    weighting = {"class_weight": "balanced"} if by_class else {}
+    model = RandomForestClassifier(min_samples_leaf=20, oob_score=True, random_state=0, **weighting)
+    model.fit(X[:4000], y[:4000], None if by_class else 1 + 31 * y[:4000])
+    assert np.isfinite(model.oob_decision_function_).all()
+    assert model.oob_score_ == pytest.approx(model.score(X[4000:], y[4000:]), abs=0.015)
+    recalls = model.oob_decision_function_[y[:4000], 1] > 0.5, model.predict(X[4000:])[y[4000:]]
+    assert recalls[1].mean() > 0.7  # so the weights still count
+    assert recalls[0].mean() == pytest.approx(recalls[1].mean(), abs=0.1)

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import pytest
+import tables
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.base import clone, is_classifier
@@ -205,7 +206,7 @@ def test_counts_with_an_exposure(plain):
         with pytest.raises(ValueError, match="both to calibrate and here"):
             either.predict_interval(X_NEW, offset=given)
     with pytest.raises(ValueError, match="at least 0"):
-        model.calibrate(X_CAL, -y)
+        model.calibrate(X_CAL, -y, offset=offset)
     with pytest.raises(ValueError, match="takes no offset"):
         fb.DecisionTreeRegressor(max_depth=1).fit(X_CAL, y).calibrate(X_CAL, y, offset=offset)
 
@@ -335,3 +336,50 @@ def test_coverage_is_a_share(plain, coverage):
 def test_bad_targets_are_named(plain, y, message):
     with pytest.raises(ValueError, match=message):
         plain.calibrate(X_CAL, y)
+
+
+def test_rows_that_the_fit_has_seen_are_refused(kind):
+    X, y = tables.plain(1500)
+    model = pickle.loads(pickle.dumps(kind.fit(X[:1000], y[:1000])))
+    for rows in slice(1000), slice(None, 40, 2), slice(900, None):
+        with pytest.raises(ValueError, match="The fit has seen about"):
+            model.calibrate(X[rows][::-1], kind.target(y[rows][::-1]))
+    model.calibrate(X[1000:], kind.target(y[1000:]))
+
+
+def test_seen_rows_are_recognised_in_any_form_and_from_any_fit():
+    X, y = tables.plain(3000)
+    X[X < 0] = 0
+    default = fb.GradientBoostingRegressor().fit(X[:2000], y[:2000])
+    assert default.chosen_["derived_columns"] or default.chosen_["n_members"] > 1
+    warm = fb.GradientBoostingRegressor(n_estimators=2, warm_start=True).fit(X[:500], y[:500])
+    warm.set_params(n_estimators=4).fit(X[500:2000], y[500:2000])
+    stopped = fb.GradientBoostingRegressor(n_estimators=9)
+    stopped.fit(X[500:2000], y[500:2000], X_val=X[:500], y_val=y[:500])
+    for model in default, warm, stopped:
+        with pytest.raises(ValueError, match=r"seen about (9.|100)%"):
+            model.calibrate(sparse.csr_array(X[:500]), y[:500])
+        model.calibrate(X[2000:], y[2000:])
+
+
+def test_a_long_table_leaves_a_small_sketch(tmp_path):
+    X, y = tables.plain(302_000, 2)
+    model = fb.GradientBoostingRegressor(n_estimators=1).fit(X[2000:], y[2000:])
+    model.save(tmp_path / "model")
+    assert (tmp_path / "model").stat().st_size < 80_000
+    with pytest.raises(ValueError, match="The fit has seen about"):
+        model.calibrate(X[-500:], y[-500:])
+    model.calibrate(X[:2000], y[:2000])
+
+
+@pytest.mark.parametrize("n_values", [2, 4, 8, 16, 40])
+@pytest.mark.parametrize("drops_duplicates", [False, True])
+def test_new_rows_that_equal_seen_ones_by_chance_are_accepted(n_values, drops_duplicates):
+    for seed in range(5):
+        rng = np.random.default_rng(seed)
+        X = (n_values * rng.random((4000, 3)) ** 2).astype(int)
+        table = np.column_stack([X, X.sum(axis=1) % 3 < rng.integers(1, 3, len(X))])
+        seen = np.unique(table[:3000], axis=0) if drops_duplicates else table[:3000]
+        model = fb.GradientBoostingClassifier(n_estimators=2).fit(seen[:, :3], seen[:, 3])
+        sets = model.calibrate(table[3000:, :3], table[3000:, 3]).predict_set(X[3000:])
+        assert sets[np.arange(1000), table[3000:, 3]].mean() >= 0.9

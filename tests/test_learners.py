@@ -16,7 +16,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
-from tables import awkward, classes, plain, some_weights, with_levels
+from tables import awkward, classes, plain, some_weights, with_levels, with_quantile
 
 import fastboost
 from fastboost import (
@@ -217,7 +217,7 @@ def test_r2_on_targets_that_it_can_fit_exactly():
 @pytest.mark.parametrize("loss", sorted(set(LOSSES["regressor"]) - {"huber"}))
 def test_the_line_search_finds_the_least_loss(loss, learner):
     X, y = plain()
-    settings = {"loss": loss, "quantile": 0.8, "line_search": True, "estimator": learner}
+    settings = with_quantile(loss, 0.8) | {"line_search": True, "estimator": learner}
     settings |= {"n_estimators": 1, "subsample": 0.5, "random_state": 0}
     fits = [GradientBoostingRegressor(learning_rate=r, **settings) for r in (1, 0.98, 1.02)]
     best, *others = [fit.fit(X, np.exp(y / 2)).history_["train_loss"][0] for fit in fits]

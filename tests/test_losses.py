@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit, softmax
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.metrics import mean_poisson_deviance
-from tables import classes, plain
+from tables import classes, plain, with_quantile
 
 import fastboost
 from fastboost import GradientBoostingClassifier, GradientBoostingRegressor
@@ -19,9 +19,7 @@ every_loss = pytest.mark.parametrize("loss", LOSSES["regressor"])
 
 
 def regressor(loss, **parameters):
-    return GradientBoostingRegressor(
-        **{"loss": loss, "quantile": 0.8, "n_estimators": 20} | parameters
-    )
+    return GradientBoostingRegressor(**with_quantile(loss, 0.8) | {"n_estimators": 20} | parameters)
 
 
 def positive(n_rows=500):
@@ -114,7 +112,7 @@ def test_an_offset_of_log_exposure_is_a_weighted_rate():
     counts = np.random.default_rng(2).poisson(rate * exposure)
     with_offset = regressor("poisson").fit(X, counts, offset=np.log(exposure))
     rates = regressor("poisson").fit(X, counts / exposure, exposure).predict(X)
-    assert_allclose(with_offset.predict(X), rates, rtol=1e-8)
+    assert_allclose(with_offset.predict(X, offset=0), rates, rtol=1e-8)
     assert_allclose(with_offset.predict(X, offset=np.log(exposure)), rates * exposure, rtol=1e-8)
 
 

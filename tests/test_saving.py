@@ -2,12 +2,17 @@
 
 import contextlib
 import copy
+import itertools
 import json
 import os
 import pickle
 import pickletools
+import shutil
+import subprocess
+import sys
 import tracemalloc
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 
 import joblib
 import numpy as np
@@ -253,3 +258,60 @@ def fitted_attributes_or_absent(model):
     return [
         getattr(model, name, None) for name in dir(model) if name.endswith("_") and name[0] != "_"
     ]
+
+
+def test_a_flipped_bit_in_a_pickle_is_noticed(model):
+    rng, state = np.random.default_rng(0), model.__getstate__()
+    original, n_flips = pickle.dumps(model, protocol=4), 0
+    # Flips that leave a pickle well formed; one in an opcode could do whatever pickle can.
+    payloads = [
+        (at + 1, end)
+        for (op, _, at), (_, _, end) in itertools.pairwise(pickletools.genops(original))
+        if op.name in ("BINFLOAT", "BININT1", "BININT2")
+    ]
+    contents = [content for content in state["arrays"].values() if len(content) > 40]
+    payloads += [(at := original.index(content), at + len(content)) for content in contents]
+    for start, end in payloads:
+        damaged = bytearray(original)
+        damaged[rng.integers(start, end)] ^= 1 << rng.integers(8)
+        with pytest.raises(ValueError, match=r"damaged|format"):
+            pickle.loads(damaged)
+        n_flips += 1
+    assert n_flips > 20
+
+
+def test_a_save_clears_what_a_killed_one_left(tmp_path):
+    script = (
+        "import os, sys, fastboost; os.fsync = lambda _: os._exit(9);"
+        "fastboost.load(sys.argv[1]).save(sys.argv[2])"
+    )
+    source, path = FIXTURES / "format-2" / "binary.fastboost", tmp_path / "model"
+    assert subprocess.run([sys.executable, "-c", script, source, path]).returncode == 9
+    (left,) = tmp_path.iterdir()
+    assert left.name.startswith("model.")
+    fastboost.load(source).save(path)
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_saves_to_one_path_at_once_all_succeed(models, tmp_path):
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(models["binary"].save, [tmp_path / "model"] * 40))
+    assert list(tmp_path.iterdir()) == [tmp_path / "model"]
+    assert_array_equal(scores(fastboost.load(tmp_path / "model")), scores(models["binary"]))
+
+
+def test_a_checkpoint_that_cannot_be_written_does_not_cost_the_fit(tmp_path):
+    X, y = plain()
+    (folder := tmp_path / "gone").mkdir()
+    model = fastboost.GradientBoostingRegressor(n_estimators=5, checkpoint_interval=0)
+    with pytest.warns(UserWarning, match="checkpoint could not be written"):
+        model.fit(X, y, checkpoint=folder / "c", callback=lambda *_: shutil.rmtree(folder, True))
+    expected = fastboost.GradientBoostingRegressor(n_estimators=5).fit(X, y)
+    assert_array_equal(model.predict(X), expected.predict(X))
+
+
+@pytest.mark.parametrize("number", [1, 2])
+def test_an_earlier_regressor_can_be_fitted_again(number):
+    model = fastboost.load(FIXTURES / f"format-{number}" / "poisson.fastboost")
+    assert (model.alpha, model.power) == (None, None)
+    assert model.fit(*table()).n_iter_ == 4

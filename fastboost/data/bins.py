@@ -101,12 +101,12 @@ def _fit_edges(survey: Survey, limits: BinLimits, n_threads: int) -> Floats:
     return edges
 
 
-def spread_rows(n_rows: int) -> Ints:
-    """One row from each of SAMPLE_ROWS equal stretches, jittered against periodic tables."""
-    if n_rows <= SAMPLE_ROWS:
+def spread_rows(n_rows: int, n_wanted: int = SAMPLE_ROWS) -> Ints:
+    """One row from each of so many equal ranges, jittered against periodic tables."""
+    if n_rows <= n_wanted:
         return np.arange(n_rows)
-    bounds = np.arange(SAMPLE_ROWS + 1) * n_rows // SAMPLE_ROWS
-    jitter = np.random.RandomState(0).randint(2**31 - 1, size=SAMPLE_ROWS)
+    bounds = np.arange(n_wanted + 1) * n_rows // n_wanted
+    jitter = np.random.RandomState(0).randint(2**31 - 1, size=n_wanted)
     return bounds[:-1] + jitter % np.diff(bounds)
 
 

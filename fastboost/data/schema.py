@@ -37,6 +37,20 @@ class Schema:
         table = self._encode(X, positions)
         return replace(table, given=X.native(positions)) if foreign else table
 
+    def check_listed(self, categorical_features: Any, X: Input) -> None:
+        """A fit that goes on keeps its columns, so it cannot make categories of numbers."""
+        positions = _listed_features(categorical_features, X)
+        names = {str(X.labels[k]) for k in positions} if X.labels and self.labels else None
+        for feature in range(self.n_features) if positions else ():
+            is_listed = (
+                self.labels[feature] in names if names and self.labels else feature in positions
+            )
+            if is_listed and feature not in self.columns:
+                raise ValueError(
+                    f"categorical_features lists column {feature}, which the fit so far took as "
+                    "numbers. Fit afresh."
+                )
+
     def encode_part(self, X: Input) -> Table:
         """For a part of the very table that the schema was learned from."""
         return self._encode(X, range(self.n_features), quiet=True)

@@ -60,6 +60,8 @@ def read_offsets(offsets: Any, n_rows: int, n_outputs: int, argument: str) -> Fl
     """[row, output], or [row, 1] for the same in every output."""
     if offsets is None:
         return None
+    if np.isscalar(offsets):
+        offsets = np.full(n_rows, offsets)
     matrix = read_matrix(offsets, n_rows, argument).reshape(n_rows, -1)
     if matrix.shape[1] not in (1, n_outputs):
         raise ValueError(

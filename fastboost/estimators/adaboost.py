@@ -8,6 +8,7 @@ import numpy as np
 from fastboost.data.inputs import Input
 from fastboost.data.sample import Sample
 from fastboost.data.schema import learn_schema
+from fastboost.data.sketch import RowSketch
 from fastboost.data.targets import read_weights
 from fastboost.estimators import parameters as p
 from fastboost.estimators.explaining import Explainable
@@ -105,12 +106,22 @@ class AdaBoost(Explainable):
         stops = has_validation if self.early_stopping == "auto" else bool(self.early_stopping)
         resamples = bool(self.resample) or not (shape or weight_argument(self.estimator))
         seed = self._draw_seed(resamples or not shape or (stops and not has_validation))
+        sketches = [RowSketch.of(samples[0])]
+        if not stops:
+            self._warn_unused("this fit does not stop early", "n_iter_no_change")
+        if has_validation or not stops:
+            self._warn_unused("this fit sets no rows aside", "validation_fraction")
+        if resamples and not self.resample:
+            self._warn_unused("the estimator takes no weights", "resample")
+        if not shape:
+            self._refuse_beside_estimator("categorical_features")
         if has_validation:
             opened = Input.for_validation(X_val)
             targets = self._read_targets(y_val, opened.n_rows, "y_val", classes)[1]
             given = read_weights(sample_weight_val, opened.n_rows, "sample_weight_val")
             table = schema.encode(opened, type(self).__name__, not shape)
             samples.append(scale_weights(given).sample(table, targets))
+            sketches += [RowSketch.of(samples[1])] if stops else []
         elif stops:
             samples = split_off(samples[0], self.validation_fraction, classes is not None, seed)
 
@@ -119,7 +130,7 @@ class AdaBoost(Explainable):
         settings = Settings(self.n_estimators, rate, resamples, stopping, seed, n_threads)
         with Progress(self.verbose, self.n_estimators) as progress:
             forest, link, history = self._boost(samples, classes, settings, progress)
-        self._model = Fitted(schema, forest, link, classes, history, {})
+        self._model = Fitted(schema, forest, link, classes, history, {}).having_seen(sketches)
         return self
 
     @property

@@ -1,18 +1,22 @@
 """What every estimator shares: reading a table, predicting from the forest, and being kept."""
 
 import os
+import warnings
 from collections.abc import Iterator
+from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import NotFittedError
+from sklearn.metrics import accuracy_score
 from sklearn.utils import check_random_state
 
 from fastboost.data.card_arrays import on_host
 from fastboost.data.derived import credited, extended
 from fastboost.data.inputs import Input
 from fastboost.data.plain import plain_matrix
+from fastboost.data.sketch import RowSketch
 from fastboost.data.table import DenseTable, Table
 from fastboost.data.targets import read_offsets
 from fastboost.estimators.parameters import COMMON, Rule, to_json
@@ -21,7 +25,14 @@ from fastboost.model.committee import Committee
 from fastboost.model.file import write_state
 from fastboost.model.fitted import Fitted
 from fastboost.model.links import LINKS
-from fastboost.model.state import FORMAT, check_format, from_state, to_state
+from fastboost.model.state import (
+    FORMAT,
+    check_format,
+    checksum,
+    from_state,
+    migrated_parameters,
+    to_state,
+)
 from fastboost.records import Array, Bools, Floats, Ints
 
 
@@ -105,10 +116,13 @@ class ForestEstimator(BaseEstimator):
     def __getstate__(self) -> dict[str, Any]:
         attributes = {name: value for name, value in vars(self).items() if name != "_model"}
         model = to_state(self._model) if self.__sklearn_is_fitted__() else {}
-        return {"format": FORMAT, "attributes": attributes, **model}
+        state = {"format": FORMAT, "attributes": attributes, **model}
+        return state | {"checksum": checksum(state)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         check_format(state.get("format"))
+        if "checksum" in state and state["checksum"] != checksum(state):
+            raise ValueError("The pickle is damaged: it fails its checksum.")
         if "model" in state:
             fitted = from_state(state)
             has_classes = fitted.classes is not None
@@ -116,9 +130,10 @@ class ForestEstimator(BaseEstimator):
             if lacking or has_classes != isinstance(self, ClassifierMixin):
                 raise ValueError(f"The model is damaged: it is not a {type(self).__name__}.")
             self._model = fitted
+        attributes = migrated_parameters(state["attributes"], state["format"])
         # A parameter that is newer than the model takes its default.
         defaults = getattr(type(self).__init__, "__kwdefaults__", None) or {}
-        for name, value in (defaults | state["attributes"]).items():
+        for name, value in (defaults | attributes).items():
             setattr(self, name, value)
 
     @property
@@ -131,18 +146,37 @@ class ForestEstimator(BaseEstimator):
             if name in vars(self):
                 rule.check(name, getattr(self, name))
 
-    def _refuse_beside_estimator(self, *names: str) -> None:
-        for name in names:
-            if name in vars(self) and not np.array_equal(
-                vars(self)[name], getattr(type(self), name)
-            ):
-                raise ValueError(
-                    f"{name} shapes fastboost's own trees, so it cannot be set beside estimator. "
-                    "Set it on the estimator."
-                )
+    def _set_among(self, *names: str) -> list[str]:
+        """Those of these parameters that the estimator has, and not at their defaults."""
+        own = (name for name in names if name in vars(self))
+        return [n for n in own if not np.array_equal(vars(self)[n], getattr(type(self), n))]
 
-    def _draw_seed(self, by_chance: bool) -> int:
-        """Leave NumPy's global generator alone unless chance plays a part."""
+    def _refuse_beside_estimator(self, *names: str) -> None:
+        for name in self._set_among(*names):
+            raise ValueError(
+                f"{name} shapes fastboost's own trees, so it cannot be set beside estimator. "
+                "Set it on the estimator."
+            )
+
+    def _warn_unused(self, reason: str, *names: str) -> None:
+        for name in self._set_among(*names):
+            warn_of_no_effect(f"{name}={vars(self)[name]!r}", reason)
+
+    def _check_warm_start(self, earlier: Fitted, n_estimators: int, sketch: RowSketch) -> None:
+        if earlier.forest.n_rounds != n_estimators:
+            return
+        reason = f"the model already has n_estimators={n_estimators} rounds. Raise n_estimators"
+        if earlier.seen and not sketch.matches(earlier.seen[0]):
+            raise ValueError(f"A warm start would learn nothing from these new rows: {reason}.")
+        warn_of_no_effect("This warm start", reason)
+
+    def _draw_seed(self, by_chance: bool, earlier: Fitted | None = None) -> int:
+        """Leave NumPy's global generator alone unless chance plays a part.
+
+        A fit that goes on keeps its seed, unless `random_state` names another.
+        """
+        if earlier and earlier.seed and not isinstance(self.random_state, Integral):
+            return earlier.seed
         if self.random_state is None and not by_chance:
             return 0
         return int(check_random_state(self.random_state).randint(2**31 - 1))
@@ -163,6 +197,7 @@ class ForestEstimator(BaseEstimator):
         if self._known is not None and X is self._known[0] and offset is None:
             return self._known[1].copy()
         schema, forest = self._fitted[:2]
+        self._check_offset(offset)
         is_bare = offset is None and not self._is_foreign and forest.n_features == schema.n_features
         if is_bare and (row := plain_matrix(X, schema, most_rows=1)) is not None:
             COMMON["n_jobs"].check("n_jobs", self.n_jobs)  # as for any other table
@@ -175,8 +210,18 @@ class ForestEstimator(BaseEstimator):
         return self._fitted.forest.staged_scores(table, self._n_threads, offsets)
 
     def _table_and_offsets(self, X: Any, offset: Any) -> tuple[Table, Floats | None]:
+        self._check_offset(offset)
         table, n_outputs = self._table(X), len(self._fitted.forest.base)
         return table, read_offsets(offset, table.n_rows, n_outputs, "offset")
+
+    def _check_offset(self, offset: Any) -> None:
+        if offset is None and self._fitted.has_offsets:
+            raise ValueError(
+                "This model was fitted with an offset, so it needs one here: pass the rows' own "
+                "as offset, or offset=0 for the rate per unit of exposure. In cross-validation "
+                "and searches, leave scoring at None and turn on "
+                "sklearn.set_config(enable_metadata_routing=True); named scorers cannot pass it."
+            )
 
     def _predictions(self, table: Table, offsets: Floats | None) -> Floats:
         """[row, target, quantile or class]."""
@@ -232,6 +277,15 @@ class BoostedClassifier(ForestClassifier):
     def predict(self, X: Any, *, offset: Any = None) -> Array:
         return self._labels(self.predict_proba(X, offset=offset))
 
+    def predict_log_proba(self, X: Any, *, offset: Any = None) -> Floats:
+        with np.errstate(divide="ignore"):
+            return np.log(self.predict_proba(X, offset=offset))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
+        """The share of rows that are predicted rightly."""
+        labels = self.predict(X, offset=offset)
+        return accuracy_score(on_host(y), labels, sample_weight=on_host(sample_weight))
+
     def staged_decision_function(self, X: Any, *, offset: Any = None) -> Iterator[Floats]:
         """`decision_function` after each round."""
         return (squeezed(scores) for scores in self._staged_scores(X, offset))
@@ -243,6 +297,10 @@ class BoostedClassifier(ForestClassifier):
     def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[Array]:
         """`predict` after each round."""
         return (self._labels(stage) for stage in self.staged_predict_proba(X, offset=offset))
+
+
+def warn_of_no_effect(argument: str, reason: str) -> None:
+    warnings.warn(f"{argument} has no effect: {reason}.", stacklevel=2)
 
 
 def squeezed(scores: Floats) -> Floats:

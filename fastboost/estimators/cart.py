@@ -105,6 +105,7 @@ class Cart(Explainable):
             )
         weights = scale_weights(given)
         if earlier:
+            earlier.schema.check_listed(self.categorical_features, opened)
             schema, table = earlier.schema, earlier.schema.encode(opened, type(self).__name__)
         else:
             schema, table = learn_schema(opened, self.categorical_features, weights.kept)

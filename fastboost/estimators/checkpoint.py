@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import warnings
 from collections.abc import Iterable
 from functools import partial
 from typing import Any
@@ -11,9 +12,11 @@ import numpy as np
 from fastboost.data.queries import row_fingerprints
 from fastboost.data.sample import Sample
 from fastboost.estimators.parameters import to_json
+from fastboost.losses.huber import USUAL_ALPHA
+from fastboost.losses.tweedie import USUAL_POWER
 from fastboost.model.file import read_state
 from fastboost.model.fitted import Fitted
-from fastboost.model.state import from_state
+from fastboost.model.state import from_state, migrated_parameters
 
 # A resumed fit may differ in these and still be the same fit.
 _INCIDENTAL = (
@@ -26,6 +29,7 @@ _INCIDENTAL = (
     "checkpoint_interval",
     "client",
 )
+_USUAL = {"alpha": USUAL_ALPHA, "power": USUAL_POWER}  # what None stands for
 
 
 class Checkpoint:
@@ -42,8 +46,10 @@ class Checkpoint:
         if os.path.exists(path):
             state, parameters = read_state(path), estimator.get_params(deep=False)
             given = {name: v for name, v in parameters.items() if name not in _INCIDENTAL}
+            kept = migrated_parameters(state.get("parameters", {}), state["format"])
             for name, value in to_json(given).items():
-                if state.get("parameters", {}).get(name, value) != value:
+                was = kept.get(name, value)
+                if was != value and (was, value) != (_USUAL.get(name), None):
                     raise self._mismatch(f"with another {name}")
             self.fitted, self._digest = from_state(state), state.get("data")
 
@@ -56,7 +62,15 @@ class Checkpoint:
         self._digest = digest
 
     def write(self, fitted: Fitted) -> None:
-        self._estimator._write(fitted, self._path, data=self._digest)
+        """A full disk must not cost the fit that the checkpoint is there to protect."""
+        try:
+            self._estimator._write(fitted, self._path, data=self._digest)
+        except OSError as error:
+            warnings.warn(
+                f"The checkpoint could not be written: {error}. The fit goes on without it; "
+                "save the model when it ends.",
+                stacklevel=2,
+            )
 
     def _mismatch(self, what: str) -> ValueError:
         return ValueError(

@@ -32,6 +32,10 @@ class GradientBoostingClassifier(BoostedClassifier, Sets, GradientOnDevice, Expl
     _kind, _default_loss = "classifier", "log_loss"
     _rules: ClassVar[dict[str, p.Rule]] = GradientOnDevice._rules | {"class_weight": p.CLASS_WEIGHT}
 
+    __metadata_request__predict_proba: ClassVar[dict[str, bool]] = {"offset": True}
+    __metadata_request__predict_log_proba: ClassVar[dict[str, bool]] = {"offset": True}
+    __metadata_request__decision_function: ClassVar[dict[str, bool]] = {"offset": True}
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_label = self.loss != "exponential"

@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.exceptions import NotFittedError
 
 from fastboost.data.sample import Sample
+from fastboost.data.sketch import row_hashes
 from fastboost.data.table import Table
 from fastboost.data.targets import (
     encode_classes,
@@ -46,7 +47,9 @@ class Conformal(ForestEstimator):
         table, offsets = self._read_rows(X, offset)
         targets = self._read_truth(y, table.n_rows)
         weights = scale_weights(read_weights(sample_weight, table.n_rows, "sample_weight"))
-        calibration = self._calibration(weights.sample(table, targets, offsets=offsets))
+        sample = weights.sample(table, targets, offsets=offsets)
+        self._refuse_seen_rows(sample)
+        calibration = self._calibration(sample)
         self._model = calibrated(self._fitted, calibration._replace(has_offsets=offset is not None))
         return self
 
@@ -60,6 +63,20 @@ class Conformal(ForestEstimator):
 
     def _calibration(self, sample: Sample) -> Calibration:
         raise NotImplementedError
+
+    def _refuse_seen_rows(self, sample: Sample) -> None:
+        fitted = self._fitted
+        if len(fitted.recipes.columns):
+            sample = sample.select(np.arange(fitted.schema.n_features))
+        if fitted.classes is not None and not fitted.has_several_labels:
+            sample = sample._replace(targets=sample.targets.argmax(axis=1))
+        hashes = row_hashes(sample)
+        if share := min(sum(sketch.share_seen(hashes) for sketch in fitted.seen), 1):
+            raise ValueError(
+                f"The fit has seen about {share:.0%} of these rows, as training rows or as the "
+                "X_val that stopped it. Its errors there are too small, so coverage would fall "
+                "short. Calibrate on rows that were held out of the fit."
+            )
 
     def _read_rows(self, X: Any, offset: Any) -> tuple[Table, Floats | None]:
         if offset is not None and "offset" not in inspect.signature(self.predict).parameters:

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import Bunch
 
+from fastboost.data.sketch import RowSketch
 from fastboost.estimators import parameters as p
 from fastboost.estimators.cart import PARAMETERS, Cart, CartClassifier, CartRegressor, link_of
 from fastboost.kernels.cells import EXACT
@@ -95,9 +96,8 @@ class DecisionTree(Cart):
             tree, impurity = planter.grow(training.sample.row_weights, self._draw_seed(shuffles))
             progress()
         forest = Forest(np.zeros(tree.values.shape[1]), tree, 1, n_features)
-        return Fitted(
-            training.schema, forest, link_of(training), training.classes, {}, {}
-        ), impurity
+        fitted = Fitted(training.schema, forest, link_of(training), training.classes, {}, {})
+        return fitted.having_seen([RowSketch.of(training.sample)]), impurity
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

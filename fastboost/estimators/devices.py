@@ -43,6 +43,7 @@ class OnDevice(ForestEstimator):
             return super()._scores(X, offset)
         from fastboost.cuda.prediction import scores_on_card
 
+        self._check_offset(offset)
         forest, table = (
             self._fitted.forest,
             self._fitted.schema.encode(Input(X), type(self).__name__),

@@ -96,12 +96,14 @@ class Explainable(ForestEstimator):
         grid_resolution: int = 100,
         percentiles: tuple[float, float] = (0.05, 0.95),
         custom_values: Mapping[Any, Any] | None = None,
+        offset: float | None = None,
     ) -> Bunch:
         """The mean raw score of X's rows, with one or two columns set to each point of a grid.
 
         As in scikit-learn, the result has `grid_values` for each column, and `average`, as
         (outputs, values[, values]). A categorical column's grid is its levels. With
         `response_method="prediction"` it is the mean probability or prediction, which is slower.
+        For a model that was fitted with offsets, that needs an `offset`, the same for all rows.
         """
         fitted = self._of_trees
         p.one_of("raw", "prediction").check("response_method", response_method)
@@ -114,6 +116,13 @@ class Explainable(ForestEstimator):
                 f"features must be one column, or two different ones; got {features!r}."
             )
         custom = {grids.find_column(fitted.schema, k): v for k, v in (custom_values or {}).items()}
+        if custom.keys() - set(columns.tolist()):
+            raise ValueError("custom_values has a column that is not among features.")
+        (p.FINITE | p.NONE).check("offset", offset)
+        if response_method == "prediction":
+            self._check_offset(offset)
+        if offset is not None and not fitted.has_offsets:
+            raise ValueError("offset is for a model that was fitted with one.")
         table, axes, shown = self._table(X), [], []
         for k in columns.tolist():
             column, name = fitted.schema.columns.get(k, Column()), fitted.feature_names[k]
@@ -131,8 +140,11 @@ class Explainable(ForestEstimator):
         )
         if is_linear and fitted.link != "median":
             means = dependence.mean_scores(fitted, table, columns, points, self._n_threads)
+            means += offset or 0
         else:
-            respond = partial(self._predictions, offsets=None)
+            respond = partial(
+                self._predictions, offsets=None if offset is None else np.array([[offset]])
+            )
             means = dependence.mean_results(
                 fitted, table, columns, points, respond, self._n_threads
             )

@@ -17,7 +17,7 @@ _LEAST_ROW_HESSIAN = 5e-5  # leaves of rows surer than this only make the model 
 
 TREE_PARAMETERS = """max_leaf_nodes max_depth min_samples_leaf l2_regularization l1_regularization
     min_split_gain grow_policy monotonic_cst interaction_cst max_features max_bins splitter
-    derived_columns""".split()  # noqa: SIM905
+    derived_columns categorical_features""".split()  # noqa: SIM905
 
 PARAMETERS = """
     effort : 1, 2 or 3, default=2

@@ -64,7 +64,8 @@ class Plan:
         by_chance = given.subsample not in (1, "auto")
         by_chance |= asked.max_features < 1 or asked.splitter != "best"
         by_chance |= (splits and not is_auto(given.early_stopping)) or given.estimator is not None
-        self.seed = self._shop.seed = (earlier and earlier.seed) or given._draw_seed(by_chance)
+        self.seed = self._shop.seed = given._draw_seed(by_chance, earlier)
+        self._warn_of_unused(splits, validation is not None)
         if splits and choices.n_members == 1:
             self.pool = self._shop.split(
                 training.sample, choices.validation_fraction, 0 if self._facts else None, latest
@@ -109,6 +110,24 @@ class Plan:
     def stopping(self) -> Stopping | None:
         tol = None if is_auto(self._given.tol) else float(self._given.tol)
         return Stopping(self.choices.n_iter_no_change, tol) if self._stops else None
+
+    def _warn_of_unused(self, splits: bool, has_validation: bool) -> None:
+        given, derives = self._given, self.choices.derived_columns
+        if not self._stops:
+            reason = "this fit does not stop early. Set early_stopping=True, or give X_val"
+            given._warn_unused(reason, "n_iter_no_change", "tol")
+        if not splits:
+            reason = "X_val is given" if has_validation else "this fit sets no rows aside"
+            given._warn_unused(reason, "validation_split")
+            if given.validation_fraction is not None:
+                given._warn_unused(reason, "validation_fraction")
+        if not derives and not (self._facts and self._stops):
+            given._warn_unused("this fit is one plain model", "effort")
+        if derives and not self._shop.is_free.any():
+            given._warn_unused("every column is under a constraint", "derived_columns")
+        if given.estimator is not None and given.subsample == "auto":
+            given._warn_unused("another library's estimator gets every row", "subsample")
+        self.uses_groups = splits or derives
 
     def _study(self, training: Training, is_alone: bool) -> Facts | None:
         """None if the user's settings ask for one plain model."""
@@ -155,7 +174,10 @@ class Plan:
             verdict = self._audition(train, verdict)
         if self._facts:
             self._facts = self._facts._replace(is_noisy=verdict.is_noisy)
-            self.choices = self._choose()
+            was_alone, self.choices = self.choices.n_members == 1, self._choose()
+            if was_alone and self.choices.n_members > 1:  # each now holds out rows of its own
+                self.pool = [self._given._arranged(training.sample)]
+                train = with_residuals(self.pool[0]._replace(origins=None), self._shop.loss())
         self._verdict = verdict
         if len(verdict.columns) == 0:
             return
@@ -182,7 +204,8 @@ class Plan:
                 brief, statistics.added_to(parts, self.seed), features, self._n_threads
             )
 
-        return audition(sample, verdict, shop.is_free, trial, self._n_threads)
+        least_loss = shop.loss().least_loss(parts[1])
+        return audition(sample, verdict, shop.is_free, trial, least_loss, self._n_threads)
 
 
 def _has_shape_of(earlier: Fitted, choices: Choices, recipes: Recipes) -> bool:

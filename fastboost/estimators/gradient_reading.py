@@ -70,6 +70,7 @@ class GradientReading(GradientParameters):
         foreign = self.estimator is not None
         if earlier:
             self._check_continuation(earlier, loss)
+            earlier.schema.check_listed(self.categorical_features, opened)
             schema = earlier.schema
             table = schema.encode(opened, type(self).__name__, foreign)
         else:
@@ -81,6 +82,8 @@ class GradientReading(GradientParameters):
         self, given: Given, training: Training, loss: Loss, factors: Floats | None
     ) -> Sample:
         opened = Input.for_validation(given.X)
+        if self._kind == "ranker" and given.groups is None and training.sample.groups is not None:
+            raise ValueError("Give groups_val, the query of each row of X_val.")
         targets = self._read_targets(given.y, opened.n_rows, "y_val", training.classes)[1]
         check_like_training(given, targets.shape, training.sample)
         loss.check_targets(targets, "y_val")

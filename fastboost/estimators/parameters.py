@@ -42,6 +42,7 @@ def one_of(*options: str | None) -> Rule:
 NONE = one_of(None)
 AUTO = one_of("auto")
 BOOLEAN = Rule("True or False", lambda v: isinstance(v, bool | np.bool_))
+FINITE = Rule("a finite number", lambda v: _is(v, Real) and math.isfinite(v))
 NON_NEGATIVE = Rule("a finite number of at least 0", lambda v: _is(v, Real) and 0 <= v < math.inf)
 RATE = Rule("a number above 0 and at most 1000", lambda v: _is(v, Real) and 0 < v <= 1000)
 SHARE = Rule("a share above 0 and at most 1", lambda v: _is(v, Real) and 0 < v <= 1)

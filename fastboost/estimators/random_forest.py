@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.metrics import accuracy_score, r2_score
 
 from fastboost.data.inputs import Input
+from fastboost.data.sketch import RowSketch
 from fastboost.estimators import parameters as p
 from fastboost.estimators.base import squeezed
 from fastboost.estimators.cart import PARAMETERS as TREE_PARAMETERS
@@ -80,10 +81,16 @@ class RandomForest(Cart):
         per_tree = class_weight == "balanced_subsample"
         earlier = self._model if self.warm_start and self.__sklearn_is_fitted__() else None
         training = self._read(X, y, sample_weight, None if per_tree else class_weight, earlier)
-        sample, seed = training.sample, earlier.seed if earlier else self._draw_seed(True)
+        sample, seed = training.sample, self._draw_seed(True, earlier)
         bags = Bags(sample, self._n_draws(len(sample.targets)), seed)
         draws = bags.digest() if self.bootstrap else None
-        if earlier and earlier.chosen.get("draws") != draws:
+        sketch = RowSketch.of(sample)
+        if earlier:
+            self._check_warm_start(earlier, self.n_estimators, sketch)
+        if earlier and not (
+            (earlier.chosen.get("draws"), earlier.seed) == (draws, seed)
+            and all(map(sketch.matches, earlier.seen))
+        ):
             if self.oob_score or self.oob_importance:
                 raise ValueError(
                     "The trees so far were drawn from other rows, or with other settings, so "
@@ -93,7 +100,9 @@ class RandomForest(Cart):
         forest = self._grow(training, bags, seed, earlier)
         fitted = Fitted(training.schema, forest, link_of(training), training.classes, {}, {}, seed)
         extras = self._out_of_bag(fitted, training, bags, Input(X).n_rows)
-        self._model = fitted._replace(extras=extras, chosen={"draws": draws})
+        self._model = fitted.having_seen([sketch], earlier)._replace(
+            extras=extras, chosen={"draws": draws}
+        )
         return self
 
     def _grow(self, training: Training, bags: Bags, seed: int, earlier: Fitted | None) -> Forest:

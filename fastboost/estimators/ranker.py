@@ -39,8 +39,7 @@ class GradientBoostingRanker(GradientOnDevice, Explainable):
         "ndcg_at": p.integer(1),
     }
 
-    __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": True}
-    __metadata_request__score: ClassVar[dict[str, bool]] = {"groups": True}
+    __metadata_request__score: ClassVar[dict[str, bool]] = {"groups": True, "offset": True}
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -55,19 +54,26 @@ class GradientBoostingRanker(GradientOnDevice, Explainable):
         """`predict` after each round."""
         return (scores[:, 0] for scores in self._staged_scores(X, offset))
 
-    def score(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> float:
+    def score(
+        self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None, *, offset: Any = None
+    ) -> float:
         """The mean NDCG at `ndcg_at`. Ties get the worse order; no relevant row counts as 1."""
         self._rules["ndcg_at"].check("ndcg_at", self.ndcg_at)
-        table = self._table(X)
+        if groups is None and self._fitted.has_groups:
+            raise ValueError(
+                "This ranker was fitted to queries, so score needs groups. Cross-validation "
+                "passes them on only with sklearn.set_config(enable_metadata_routing=True)."
+            )
+        table, offsets = self._table_and_offsets(X, offset)
         relevance = read_numbers(y, table.n_rows, "y")
         self._make_loss(None, relevance).check_targets(relevance, "y")
         weights = scale_weights(read_weights(sample_weight, table.n_rows, "sample_weight"))
         sample = weights.sample(
-            table, relevance, groups=read_groups(groups, table.n_rows, "groups")
+            table, relevance, offsets=offsets, groups=read_groups(groups, table.n_rows, "groups")
         )
         sample = self._arranged(sample)
         return ndcg_of(sample, self.ndcg_at)(
-            self._fitted.forest.scores(sample.table, self._n_threads)
+            self._fitted.forest.scores(sample.table, self._n_threads, sample.offsets)
         )
 
     def _read_targets(

@@ -33,23 +33,24 @@ class GradientBoostingRegressor(RegressorMixin, Intervals, GradientOnDevice, Exp
         A callable takes (y, raw scores) and returns (gradient, hessian), and may add the loss.
     quantile : float or rising list of floats, default=None
         For the quantile loss. Several give a column each, and never cross.
-    alpha : float, default=0.9
-        For the Huber loss: the share of the residuals that count as squared.
-    power : float, default=1.5
-        For the Tweedie loss: between 1 (Poisson) and 2 (gamma).{DEVICE}{PARAMETERS}"""
+    alpha : float, default=None
+        For the Huber loss: the share of the residuals that count as squared. None means 0.9.
+    power : float, default=None
+        For the Tweedie loss: from 1 (Poisson) to 2 (gamma). None means 1.5.{DEVICE}{PARAMETERS}"""
 
     loss: Any = "squared_error"
     quantile: Any = None
-    alpha: float = 0.9
-    power: float = 1.5
+    alpha: float | None = None
+    power: float | None = None
 
     _kind, _default_loss = "regressor", "squared_error"
     _rules: ClassVar[dict[str, p.Rule]] = GradientOnDevice._rules | {
         "quantile": p.PART | p.QUANTILES | p.NONE,
-        "alpha": p.PART,
+        "alpha": p.PART | p.NONE,
         "power": p.Rule(
             "a number between 1 and 2", lambda v: isinstance(v, Real) and 1 < float(v) < 2
-        ),
+        )
+        | p.NONE,
     }
 
     def __sklearn_tags__(self) -> Any:
@@ -74,6 +75,20 @@ class GradientBoostingRegressor(RegressorMixin, Intervals, GradientOnDevice, Exp
             return r2_score(y, predictions, sample_weight=sample_weight)
         pairs = zip(predictions.T, self.quantile, strict=True)
         return fmean(d2_pinball_score(y, p, sample_weight=sample_weight, alpha=q) for p, q in pairs)
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        if self.loss != "huber":  # no error, as scikit-learn's checks set any regressor's alpha
+            self._warn_unused("it is a parameter of loss='huber'", "alpha")
+        owners = {"quantile": "quantile", "power": "tweedie"}
+        if self.scoring == "neg_mean_tweedie_deviance":
+            del owners["power"]
+        for name in self._set_among(*owners):
+            if self.loss != owners[name]:
+                raise ValueError(
+                    f"{name}={getattr(self, name)!r} is a parameter of loss={owners[name]!r}, but "
+                    f"loss is {self.loss!r}. Set that loss, or leave {name} out."
+                )
 
     def _read_targets(
         self, y: Any, n_rows: int, argument: str, classes: Array | None

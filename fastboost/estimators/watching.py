@@ -73,9 +73,8 @@ class _Watcher:
         """With routing on, what the callbacks have asked for; with it off, only the weights."""
         offered = {"sample_weight": self.given.sample_weight}
         if get_config()["enable_metadata_routing"]:
-            offered |= dict(
-                zip(["X_val", "y_val", "sample_weight_val"], self.given_val, strict=False)
-            )
+            names = ["X_val", "y_val", "sample_weight_val", "offset_val"]
+            offered |= dict(zip(names, self.given_val, strict=False), offset=self.given.offset)
             routes = map(get_routing_for_object, getattr(self.estimator, "_skl_callbacks", []))
             asked = set().union(
                 *(

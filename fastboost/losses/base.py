@@ -50,6 +50,10 @@ class Loss:
         """The score for each output that minimises the loss."""
         raise NotImplementedError
 
+    def least_loss(self, sample: Sample) -> float | None:
+        """The mean loss of perfect predictions; None if it is unknown."""
+        return 0.0
+
     def step_bound(self, train: Sample) -> float:
         return self.max_step
 

@@ -54,6 +54,9 @@ class Custom(Loss):
     def best_constant(self, train: Sample) -> Floats:
         return np.zeros(self.n_outputs)  # a search goes on from here
 
+    def least_loss(self, sample: Sample) -> None:
+        return None
+
     def step_bound(self, train: Sample) -> float:
         """For a regression, more than any target is from any other, or than a log link needs."""
         if self.task.n_classes:

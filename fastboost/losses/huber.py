@@ -8,6 +8,7 @@ from fastboost.kernels.derivatives import Targets, elementwise
 from fastboost.losses.base import Loss, Task, by_column, quantile_of
 from fastboost.records import Floats
 
+USUAL_ALPHA = 0.9
 _SAMPLE_ROWS = 8192
 
 
@@ -51,5 +52,5 @@ class Huber(Loss, kind="regressor", name="huber"):
 
     def _deltas(self, residuals: Floats) -> list[float]:
         """If most residuals are 0, the largest stands in, or nothing would be learned."""
-        alpha = self.task.options["alpha"]
+        alpha = self.task.options["alpha"] or USUAL_ALPHA
         return [quantile_of(r, self._weights, alpha) or r.max() or 1e100 for r in np.abs(residuals)]

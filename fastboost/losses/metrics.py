@@ -11,6 +11,7 @@ from fastboost.data.targets import refuse
 from fastboost.kernels import metrics
 from fastboost.kernels.ranking import N_SCRATCH_ROWS
 from fastboost.losses.base import Loss
+from fastboost.losses.tweedie import USUAL_POWER
 from fastboost.records import Floats
 
 Metric = Callable[[Floats], float]  # of predictions or probabilities, as [row, output]
@@ -40,7 +41,8 @@ def _regression_metric(name: str, y: Floats, weights: Floats, loss: Loss) -> Met
     half = np.full(loss.n_outputs, 0.5)
     if name in (*_DEVIANCE_POWERS, "neg_mean_tweedie_deviance"):
         power = np.full(
-            loss.n_outputs, float(_DEVIANCE_POWERS.get(name, loss.task.options["power"]))
+            loss.n_outputs,
+            float(_DEVIANCE_POWERS.get(name, loss.task.options["power"] or USUAL_POWER)),
         )
         if loss.link != "log":
             raise ValueError(f"scoring={name!r} needs the poisson, gamma or tweedie loss.")

@@ -1,13 +1,16 @@
 """Poisson, gamma and Tweedie losses: half the deviance, less the part that no model can change."""
 
 import numpy as np
+from scipy.special import xlogy
 
 from fastboost.data.sample import Sample
 from fastboost.data.targets import refuse
 from fastboost.kernels.derivatives import elementwise
 from fastboost.kernels.elementary import exp
-from fastboost.losses.base import Loss, Task, mean
+from fastboost.losses.base import Loss, Task, by_column, mean
 from fastboost.records import Array, Floats
+
+USUAL_POWER = 1.5
 
 
 @elementwise
@@ -44,6 +47,14 @@ class Poisson(Loss, kind="regressor", name="poisson"):
             raise ValueError("y is 0 in every training row, but this loss predicts above 0.")
         return np.log(means)
 
+    def least_loss(self, sample: Sample) -> float:
+        y, power = by_column(sample.targets), self._power
+        if power in (1, 2):
+            losses = y - xlogy(y, y) if power == 1 else 1 + np.log(y)
+        else:
+            losses = y ** (2 - power) / ((2 - power) * (power - 1))
+        return float(np.average(losses.mean(axis=0), weights=sample.weights))
+
     def hessian_unit(self, train: Sample) -> float:
         return float(mean(train).min()) ** (2 - self._power)
 
@@ -61,7 +72,7 @@ class Tweedie(Poisson, kind="regressor", name="tweedie"):
 
     def __init__(self, task: Task) -> None:
         super().__init__(task)
-        self._power = float(task.options["power"])
+        self._power = float(task.options["power"] or USUAL_POWER)
 
     def parameters(self, samples: list[Sample]) -> Floats:
         return np.full((self.n_outputs, 2), (1 - self._power, 2 - self._power))

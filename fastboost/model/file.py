@@ -1,24 +1,54 @@
 """The model file: an uncompressed zip of one JSON header and raw arrays."""
 
+import errno
 import io
 import json
 import os
 import shutil
 import uuid
 import zipfile
+import zlib
 from contextlib import suppress
 from pathlib import Path
 
 from fastboost.model.state import State, check_format
 
 _HEADER = "model.json"
+_MOST_TRIES = 100
 
 
 def write_state(state: State, path: str | os.PathLike[str]) -> None:
-    """Write beside the target and then rename, so that a failure leaves the old file whole."""
-    header = json.dumps({key: value for key, value in state.items() if key != "arrays"})
+    """Write beside the target and then rename, so that a failure leaves the old file whole.
+
+    A target's drafts have a folder, which each save clears of those that killed saves have left.
+    """
     target = Path(os.path.realpath(path))
-    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
+    drafts = target.with_name(
+        f"{target.name[:40]}.{zlib.crc32(os.fsencode(target.name)):08x}.saving"
+    )
+    try:
+        for _ in range(_MOST_TRIES):  # another save to the target may clear this one's draft
+            with suppress(FileNotFoundError):
+                _replace(target, drafts, state)
+                break
+        else:
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
+        with suppress(OSError):
+            for stale in drafts.glob("*.tmp"):
+                stale.unlink()
+    except OSError as error:
+        error.filename = os.fspath(path)  # the draft's name would mean nothing to the caller
+        raise
+    finally:
+        with suppress(OSError):
+            drafts.rmdir()
+
+
+def _replace(target: Path, drafts: Path, state: State) -> None:
+    with suppress(FileExistsError):
+        drafts.mkdir()
+    header = json.dumps({key: value for key, value in state.items() if key != "arrays"})
+    draft = drafts / f"{uuid.uuid4().hex}.tmp"
     try:
         with draft.open("xb") as file:
             with zipfile.ZipFile(file, "w") as archive:
@@ -29,9 +59,6 @@ def write_state(state: State, path: str | os.PathLike[str]) -> None:
         with suppress(FileNotFoundError):
             shutil.copymode(target, draft)
         draft.replace(target)
-    except OSError as error:
-        error.filename = os.fspath(path)  # the draft's name would mean nothing to the caller
-        raise
     finally:
         draft.unlink(missing_ok=True)
 

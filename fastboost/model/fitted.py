@@ -5,8 +5,11 @@ from typing import Any, NamedTuple
 
 from fastboost.data.derived import NO_RECIPES, derived_names
 from fastboost.data.schema import Schema
+from fastboost.data.sketch import RowSketch
 from fastboost.model.forest import Forest
 from fastboost.records import Array, Floats, Recipes
+
+_MOST_SKETCHES = 16
 
 
 class Fitted(NamedTuple):
@@ -20,10 +23,18 @@ class Fitted(NamedTuple):
     extras: Mapping[str, Floats] = {}  # what else an estimator keeps, such as out-of-bag figures
     recipes: Recipes = NO_RECIPES  # the forest's features are the schema's, and then these
     chosen: Mapping[str, Any] = {}  # what was settled for parameters left at "auto"
+    has_offsets: bool = False  # whether the fit had any, so that a prediction needs them
+    has_groups: bool = False
+    seen: tuple[RowSketch, ...] = ()  # the tables that it was fitted to or stopped by
 
     @property
     def has_several_labels(self) -> bool:
         return self.link in ("labels", "label_shares")
+
+    def having_seen(self, sketches: list[RowSketch], earlier: "Fitted | None" = None) -> "Fitted":
+        """A model that goes on from an earlier one has seen that one's latest tables too."""
+        older = [s for s in (earlier.seen if earlier else ()) if not any(map(s.matches, sketches))]
+        return self._replace(seen=(*sketches, *older)[:_MOST_SKETCHES])
 
     @property
     def feature_names(self) -> list[str]:

@@ -4,12 +4,15 @@ Kernels trust their input, so `from_state` checks all that they rely on. The for
 described in docs/saving.md; a change to it needs a new number and a migration here.
 """
 
+import json
+import zlib
 from typing import Any, get_args
 
 import numpy as np
 
 from fastboost.data.columns import Column
 from fastboost.data.schema import Schema
+from fastboost.data.sketch import RowSketch
 from fastboost.data.values import Kind
 from fastboost.model.committee import Committee
 from fastboost.model.fitted import Fitted
@@ -19,6 +22,7 @@ from fastboost.records import (
     COUNT,
     MAX_CLASSES,
     MAX_FEATURES,
+    MAX_ROWS,
     MEAN,
     NODE,
     RECIPE,
@@ -29,7 +33,7 @@ from fastboost.records import (
     Trees,
 )
 
-FORMAT = 2
+FORMAT = 3
 
 State = dict[str, Any]  # "model": JSON values; "arrays": name -> bytes
 
@@ -74,6 +78,7 @@ def to_state(fitted: Fitted) -> State:
     }
     arrays |= {"derived.keys": keys.astype("<i8"), "derived.values": statistics.astype("<f8")}
     arrays |= {f"extra.{name}": values.astype("<f8") for name, values in fitted.extras.items()}
+    arrays |= {f"seen.{k}": sketch.bits for k, sketch in enumerate(fitted.seen)}
     model = {
         "n_features": schema.n_features,
         "labels": schema.labels and list(schema.labels),
@@ -102,6 +107,9 @@ def to_state(fitted: Fitted) -> State:
         "initial": fitted.initial,
         "extras": {name: list(values.shape) for name, values in fitted.extras.items()},
         "chosen": dict(fitted.chosen),
+        "has_offsets": fitted.has_offsets,
+        "has_groups": fitted.has_groups,
+        "seen": [[sketch.n_rows, sketch.n_repeated] for sketch in fitted.seen],
     }
     state: State = {
         "model": model,
@@ -118,7 +126,30 @@ def _migrated(state: State) -> tuple[State, dict[str, bytes]]:
         columns = [column | {"respelled": False} for column in model["columns"]]
         model = model | {"columns": columns, "extras": {}, "chosen": {}}
         arrays = arrays | {f"derived.{name}": b"" for name in [*_RECIPE_FIELDS, "keys", "values"]}
+    if state["format"] < 3:
+        model = model | {"has_offsets": False, "has_groups": False, "seen": []}
     return model, arrays
+
+
+def migrated_parameters(parameters: dict[str, Any], number: int) -> dict[str, Any]:
+    """Before format 3, a regressor held `alpha` and `power` whatever its loss, and `quantile`."""
+    owners = {"quantile": "quantile", "alpha": "huber", "power": "tweedie"}
+    if number >= 3 or not owners.keys() <= parameters.keys():
+        return parameters
+    if parameters["scoring"] == "neg_mean_tweedie_deviance":
+        del owners["power"]
+    return parameters | {name: None for name, loss in owners.items() if parameters["loss"] != loss}
+
+
+def checksum(state: State) -> int:
+    """Of a pickle's state, as the zip archive has for a file's. Foreign objects count as None."""
+    arrays = state.get("arrays", {})
+    rest = {key: value for key, value in state.items() if key != "checksum"}
+    text = json.dumps(rest, skipkeys=True, default=lambda _: None)
+    total = zlib.crc32(text.encode())
+    for content in arrays.values():
+        total = zlib.crc32(content, total)
+    return total
 
 
 def from_state(state: State) -> Fitted:
@@ -146,7 +177,13 @@ def from_state(state: State) -> Fitted:
         }
         link, seed, chosen = model["link"], model["seed"], dict(model["chosen"])
         return Fitted(
-            schema, forest, link, classes, history, initial, seed, extras, recipes, chosen
+            *(schema, forest, link, classes, history, initial, seed, extras, recipes, chosen),
+            has_offsets=bool(model["has_offsets"]),
+            has_groups=bool(model["has_groups"]),
+            seen=tuple(
+                _sketch(arrays[f"seen.{k}"], *_list(sizes, int))
+                for k, sizes in enumerate(model["seen"])
+            ),
         )
     except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
         raise ValueError(f"The model is damaged: {error!r}.") from error
@@ -164,6 +201,11 @@ def _list(items: Any, *kinds: type) -> list[Any]:
 
 def _array(content: bytes, kind: str) -> Array:
     return np.frombuffer(content, kind).astype(np.dtype(kind).newbyteorder("="))
+
+
+def _sketch(bits: bytes, n_rows: int, n_repeated: int) -> RowSketch:
+    _require(len(bits) > 1 and 0 <= n_repeated <= n_rows <= MAX_ROWS, "sketch of rows")
+    return RowSketch(_array(bits, "u1"), n_rows, n_repeated)
 
 
 def _schema(model: State) -> Schema:

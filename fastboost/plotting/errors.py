@@ -43,6 +43,8 @@ class AdaBoostErrorDisplay(Display):
         read_model(model, AdaBoostClassifier)
         if (X_test is None) != (y_test is None):
             raise ValueError("Give X_test and y_test together, or neither.")
+        if X_test is None and sample_weight_test is not None:
+            raise ValueError("sample_weight_test needs X_test and y_test.")
 
         def errors(stages: Iterable[Array], X: Any, y: Any, weights: Any, suffix: str) -> Floats:
             n_rows, classes = Input(X, f"X{suffix}").n_rows, model.classes_

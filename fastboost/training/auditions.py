@@ -37,7 +37,7 @@ class Verdict(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    loss: float  # the least on the validation rows
+    loss: float  # the least on the validation rows, above that of perfect predictions
     carried: float  # the share of the later rounds' progress that they saw too
     own_gains: Floats
     derived_gains: Floats
@@ -62,14 +62,22 @@ def audition(
     best: Verdict,
     is_free: Bools,
     trial: Trial,
+    least_loss: float | None,
     n_threads: int,
 ) -> Verdict:
-    """Try the columns that were replaced, doing without the weakest, and pairing the strongest."""
+    """Try the columns that were replaced, doing without the weakest, and pairing the strongest.
+
+    A loss may hold any constant, so only what lies above `least_loss` can be compared by ratio.
+    Where that is unknown, the first trial is taken to have come halfway there.
+    """
     n_own, singles, outcomes = sample.table.n_features, best.columns, list[Outcome]()
 
     def tried(verdict: Verdict) -> Outcome:
+        nonlocal least_loss
         statistics = Statistics(verdict.columns, sample, n_threads)
-        outcomes.append(_run(trial(statistics, verdict.all_features(n_own)), n_own))
+        initial, outcome = _run(trial(statistics, verdict.all_features(n_own)), n_own)
+        least_loss = 2 * outcome.loss - initial if least_loss is None else least_loss
+        outcomes.append(outcome._replace(loss=outcome.loss - least_loss))
         return outcomes[-1]
 
     least, _, gains, derived_gains = tried(best)
@@ -101,13 +109,14 @@ def audition(
     return best._replace(is_noisy=max(outcome.carried for outcome in outcomes) < _NOISY)
 
 
-def _run(booster: Booster, n_own: int) -> Outcome:
+def _run(booster: Booster, n_own: int) -> tuple[float, Outcome]:
+    """The validation loss before the first round, and how the trial went."""
     curves: Curves = {}
     boost(booster, curves, None, None)
     train, validation = curves["train_loss"], curves["validation_loss"]
     learned, seen = (curve[len(curve) // 2] - curve[-1] for curve in (train, validation))
     gains = np.split(booster.forest().importances(), [n_own])
-    return Outcome(min(validation), seen / learned if learned > 0 else 1.0, *gains)
+    return validation[0], Outcome(min(validation), seen / learned if learned > 0 else 1.0, *gains)
 
 
 def _by_gain(gains: Floats) -> Ints:

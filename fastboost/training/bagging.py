@@ -7,13 +7,18 @@ import numpy as np
 from fastboost.data.sample import Sample
 from fastboost.jit import map_threads
 from fastboost.kernels.sampling import draw_rows, mark_stretches
+from fastboost.kernels.shuffling import hash_keys
 from fastboost.kernels.walk import weigh_shuffles
 from fastboost.model.forest import Forest
 from fastboost.records import Bools, Floats
 
 
 class Bags:
-    """Each tree's `n_draws` rows, drawn in proportion to their weights."""
+    """Each tree's `n_draws` rows, drawn in proportion to their weights.
+
+    Every tree would draw a heavy row, which could then have no out-of-bag prediction. So a tree
+    leaves it out as often as it would a row of mean weight, and otherwise counts it for more.
+    """
 
     def __init__(self, sample: Sample, n_draws: int, seed: int) -> None:
         self._sample, self._n_draws, self._seed = sample, n_draws, seed
@@ -22,15 +27,23 @@ class Bags:
         self._guide = np.empty(len(self._ends) + 1, np.uint32)
         if not is_even:
             mark_stretches(sample.row_weights, self._ends, self._guide)
+        relative = np.empty(0) if is_even else sample.row_weights / sample.row_weights.mean()
+        self._heavy = np.flatnonzero(relative > 1)
+        self._kept_shares = np.expm1(-1) / np.expm1(-relative[self._heavy])
 
     def digest(self) -> int:
         """It changes with the draws, and with the targets of the rows that they fall on."""
-        parts = self._ends, np.ascontiguousarray(self._sample.targets)
+        parts = self._ends, self._heavy, np.ascontiguousarray(self._sample.targets)
         return zlib.crc32(b"".join(part.data for part in parts), self._n_draws)
 
     def counts(self, tree: int) -> Floats:
         counts = np.empty(len(self._sample.targets))
         draw_rows(self._seed, tree, self._ends, self._guide, self._n_draws, counts)
+        if len(self._heavy):
+            chances, thinned = np.empty(len(self._heavy)), counts.copy()
+            hash_keys(self._seed << 31 | tree, self._heavy, chances)
+            thinned[self._heavy] *= (chances < self._kept_shares) / self._kept_shares
+            return thinned if thinned.any() else counts
         return counts
 
     def drawn(self, n_trees: int, n_threads: int) -> Bools:

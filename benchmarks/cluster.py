@@ -144,7 +144,7 @@ def memory(folder):
     with connected(memory_limit="3GB") as client, ThreadPoolExecutor(1) as pool:
         watching, table = pool.submit(watch), dd.read_parquet(folder)
         try:
-            seconds = seconds_to_fit(ours(client), table.drop(columns="target"), table["target"])
+            seconds = seconds_to_fit(ours(client), table, "target")
         finally:
             done.set()
         watching.result()

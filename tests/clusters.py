@@ -53,6 +53,14 @@ def spread(values, shares=(0.002, 0.002, 0.1, 0.15, 0.6)):
     )
 
 
+def beside(X, values):
+    """With the index of X, if it has one."""
+    if not isinstance(X, pd.DataFrame):
+        return values
+    values = np.asarray(values)
+    return (pd.Series if values.ndim == 1 else pd.DataFrame)(values, X.index)
+
+
 def assert_same_model(model, expected):
     """Every array and figure that a model file would hold."""
     assert_equal(to_state(model._fitted), to_state(expected._fitted))

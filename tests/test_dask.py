@@ -10,7 +10,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
-from clusters import assert_same_model, local_cluster, orders, spread
+from clusters import assert_same_model, beside, local_cluster, orders, spread
 from distributed import Client
 from numpy.testing import assert_array_equal
 from scipy import sparse
@@ -21,6 +21,7 @@ import fastboost
 from fastboost.dask import GradientBoostingClassifier, GradientBoostingRegressor, share
 
 X, Y = orders()
+TARGET = beside(X, Y)
 WEIGHTS = np.where(np.arange(len(Y)) < 400, 0, np.random.default_rng(1).uniform(0.1, 3, len(Y)))
 GROUPS = np.array([f"g{k}" for k in np.random.default_rng(2).integers(90, size=len(Y))], object)
 OFFSETS = np.random.default_rng(3).normal(size=len(Y)) / 4
@@ -37,10 +38,12 @@ def check(model, X, y, shares=None, **arguments):
     """Fit both ways, with X cut otherwise than the rest."""
     expected = clone(model.to_local()).fit(X, y, **arguments)
     cut = {
-        name: spread(values) if name.startswith("X") else spread(values, [0.3])
+        name: spread(values) if name.startswith("X") else spread(beside(table, values), [0.3])
         for name, values in arguments.items()
+        for table in [arguments["X_val"] if name.endswith("_val") else X]
     }
-    model.fit(spread(X) if shares is None else spread(X, shares), spread(y, [0.5]), **cut)
+    table = spread(X) if shares is None else spread(X, shares)
+    model.fit(table, spread(beside(X, y), [0.5]), **cut)
     assert_same_model(model, expected)
     return model
 
@@ -89,9 +92,9 @@ def test_losses_start_from_the_same_constant_beside_offsets(loss):
 
 def test_weights_and_offsets_are_judged_in_the_whole_table():
     model, is_late = GradientBoostingRegressor(**BRIEF, loss="poisson"), np.arange(len(Y)) >= 1800
-    check(model, X[["a"]], np.exp(Y), sample_weight=is_late.astype(int).astype(object))
+    check(model, X[["a"]].values, np.exp(Y), sample_weight=is_late.astype(int).astype(object))
     with pytest.raises(ValueError, match="offset spans 365"):
-        model.fit(spread(X), np.exp(Y), offset=365 * is_late)
+        model.fit(spread(X), np.exp(TARGET), offset=beside(X, 365 * is_late))
 
 
 def test_a_loss_function_must_treat_each_row_alone():
@@ -102,7 +105,7 @@ def test_a_loss_function_must_treat_each_row_alone():
     check(GradientBoostingRegressor(**BRIEF, loss=pseudo_huber, early_stopping=True), X, Y)
     for loss in (lambda y, raw: (raw - y / y.std(), 1), lambda y, raw: (WEIGHTS * (raw - y), 1)):
         with pytest.raises(ValueError, match="cannot be distributed"):
-            GradientBoostingRegressor(loss=loss).fit(spread(X), Y)
+            GradientBoostingRegressor(loss=loss).fit(spread(X), TARGET)
 
 
 @pytest.mark.parametrize("class_weight", ["balanced", {"c0": 0, "c2": 3}], ids=str)
@@ -143,7 +146,11 @@ def test_the_automatic_fit_of_many_classes_stops_on_given_rows():
 
 def test_copies_in_other_partitions_count_as_one_group():
     rows = np.random.default_rng(0).integers(1000, size=len(Y)) * 3
-    check(GradientBoostingClassifier(**AUTOMATIC, effort=1), X.iloc[rows], Y[rows] > 0)
+    check(
+        GradientBoostingClassifier(**AUTOMATIC, effort=1),
+        X.iloc[rows].reset_index(drop=True),
+        Y[rows] > 0,
+    )
 
 
 def test_a_tiny_table_and_a_constant_one():
@@ -152,14 +159,14 @@ def test_a_tiny_table_and_a_constant_one():
 
 
 def test_a_warm_start_goes_on_as_one_long_fit():
-    model = GradientBoostingRegressor(**BRIEF, warm_start=True).fit(spread(X), spread(Y))
-    model.set_params(n_estimators=7).fit(spread(X), spread(Y))
+    model = GradientBoostingRegressor(**BRIEF, warm_start=True).fit(spread(X), spread(TARGET))
+    model.set_params(n_estimators=7).fit(spread(X), spread(TARGET))
     assert_same_model(model, clone(model.to_local()).fit(X, Y))
 
 
 def test_a_checkpoint_resumes(tmp_path, client):
     model, path = GradientBoostingClassifier(**AUTOMATIC, effort=1, client=client), tmp_path / "fit"
-    table, labels = spread(X), classes(Y, 3)
+    table, labels = spread(X), beside(X, classes(Y, 3))
     model.fit(table, labels, checkpoint=path, callback=lambda round_, _: round_ == 2)
     assert fastboost.load(path).n_iter_ == 2
     resumed, whole = (
@@ -192,7 +199,7 @@ def test_parquet_trains_with_bins_in_files(tmp_path, client):
 
 @pytest.fixture(scope="module")
 def classifier(client):
-    labels = np.array(["low", "mid", "high"])[classes(Y, 3)]
+    labels = beside(X, np.array(["low", "mid", "high"])[classes(Y, 3)])
     return GradientBoostingClassifier(**BRIEF, client=client).fit(spread(X), labels), labels
 
 
@@ -256,33 +263,6 @@ def test_what_cannot_be_distributed_is_refused_before_any_work(settings):
         GradientBoostingRegressor(**settings).fit(unreadable, Y)
 
 
-SHUFFLES = {
-    "sort": lambda table: table.sort_values("a"),
-    "tasks": lambda table: table.shuffle("a", shuffle_method="tasks"),
-    "stages": lambda table: table.shuffle("a", shuffle_method="tasks", max_branch=2),
-    "disk": lambda table: table.shuffle("a", shuffle_method="disk"),
-    "join": lambda table: table.merge(spread(X[["a"]], [0.5]), broadcast=False),
-    "broadcast": lambda table: table.merge(spread(X[["a"]], [0.5]), broadcast=True),
-}
-
-
-@pytest.mark.parametrize("way", SHUFFLES)
-def test_rows_are_not_matched_by_position_after_a_shuffle(way, classifier):
-    table, model = SHUFFLES[way](spread(X.assign(y=Y))), GradientBoostingRegressor(**BRIEF)
-    for features in table[["a", "b"]], table[["a", "b"]].to_dask_array():
-        with pytest.raises(ValueError, match="Persist the whole table"):
-            model.fit(features, table["y"])
-    with pytest.raises(ValueError, match="Persist the whole table"):
-        classifier[0].predict(table)
-
-
-def test_a_shuffled_table_serves_once_it_is_persisted():
-    table = SHUFFLES["join"](spread(X[["a", "b"]].assign(y=Y))).persist()
-    model, rows = GradientBoostingRegressor(**BRIEF), table.compute()
-    model.fit(table[["a", "b"]], table["y"])
-    assert_same_model(model, clone(model.to_local()).fit(rows[["a", "b"]], rows["y"]))
-
-
 def shuffled(part):
     return part.sample(frac=1)
 
@@ -290,22 +270,26 @@ def shuffled(part):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"y": spread(Y[1:])}, "y has 2999 rows, but its table has 3000"),
-        ({"y": spread(np.where(Y > 3, np.nan, Y))}, "partition that starts at row"),
+        ({"y": spread(TARGET[1:])}, "has 2999 rows, but its table has 3000"),
+        ({"X": spread(Y[:, None]), "y": Y[1:]}, "y has 2999 rows, but its table has 3000"),
+        ({"y": spread(TARGET.mask(Y > 3))}, "partition that starts at row"),
         ({"y": dask.delayed(Y)}, "Make a Dask frame or array"),
         ({"y": None}, "requires y to be passed"),
-        ({"sample_weight": spread(0 * Y)}, "zero in every row"),
-        ({"sample_weight": spread(Y)}, "cannot be negative"),
-        ({"X": spread(X[:0]), "y": Y[:0]}, "X has 0 rows"),
-        ({"X": spread(Y)}, "must be a table of rows and columns"),
-        ({"X": spread(Y[:, None]).map_blocks(sparse.csr_matrix)}, "needs a dense table"),
-        ({"X": spread(X).map_partitions(shuffled)}, "came out differently"),
-        ({"X": spread(np.array([[1.5]] * 1800 + [["a"]] * 1200, object))}, "Give it one type"),
-        ({"X_val": spread(X[["a"]]), "y_val": Y}, "X_val lacks the columns"),
+        ({"sample_weight": spread(0 * TARGET)}, "zero in every row"),
+        ({"sample_weight": spread(TARGET)}, "cannot be negative"),
+        ({"X": spread(X.assign(y=Y)[:0]), "y": "y"}, "X has 0 rows"),
+        ({"X": spread(Y), "y": Y}, "must be a table of rows and columns"),
+        ({"X": spread(Y[:, None]).map_blocks(sparse.csr_matrix), "y": Y}, "needs a dense table"),
+        ({"X": spread(X.assign(y=Y)).map_partitions(shuffled), "y": "y"}, "came out differently"),
+        (
+            {"X": spread(np.array([[1.5]] * 1800 + [["a"]] * 1200, object)), "y": Y},
+            "Give it one type",
+        ),
+        ({"X_val": spread(X[["a"]]), "y_val": TARGET}, "X_val lacks the columns"),
         ({"y_val": Y}, "without X_val"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_bad_input_is_named(changes, message):
     with pytest.raises(ValueError, match=message):
-        GradientBoostingRegressor(**BRIEF).fit(**{"X": spread(X), "y": spread(Y)} | changes)
+        GradientBoostingRegressor(**BRIEF).fit(**{"X": spread(X), "y": spread(TARGET)} | changes)

@@ -7,7 +7,7 @@ import signal
 import time
 
 import pytest
-from clusters import assert_same_model, local_cluster, orders, spread
+from clusters import assert_same_model, beside, local_cluster, orders, spread
 from distributed import Client
 from sklearn.base import clone
 from tables import classes, plain
@@ -16,6 +16,7 @@ from fastboost.dask import GradientBoostingClassifier, GradientBoostingRegressor
 from fastboost.dask.shares import Shares
 
 X, Y = orders()
+Y = beside(X, Y)
 PATIENCE = 60  # seconds, for what should happen at once
 
 
@@ -69,7 +70,10 @@ def test_a_worker_killed_within_a_tree_costs_only_time(client, monkeypatch, capl
 
 def test_an_automatic_fit_to_a_persisted_table_survives_too(client, caplog):
     settings = {"effort": 1, "learning_rate": 1.0, "n_iter_no_change": 2, "max_leaf_nodes": 6}
-    model, labels = GradientBoostingClassifier(**settings, client=client), classes(Y, 3)
+    model, labels = (
+        GradientBoostingClassifier(**settings, client=client),
+        beside(X, classes(Y.to_numpy(), 3)),
+    )
 
     def kill(round_, _):
         if round_ == 2:
@@ -92,6 +96,14 @@ def test_a_cancelled_or_failed_fit_frees_the_workers(client, error):
     assert_freed(client)
     assert traceback_that_holds_the_fit.type is error
     assert not hasattr(model, "n_iter_")
+
+
+def test_a_shuffled_table_is_held_only_during_the_fit(client):
+    table = spread(X.assign(y=Y)).shuffle("a", shuffle_method="tasks")
+    model = GradientBoostingRegressor(n_estimators=2, client=client)
+    for _ in range(2):
+        model.fit(table, "y")
+        assert_freed(client)
 
 
 def test_an_error_on_the_workers_reaches_the_user(client):

@@ -2,6 +2,7 @@
 
 import copy
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -11,8 +12,7 @@ from distributed import Client
 from fastboost.dask import reading
 from fastboost.dask.cluster import Cluster
 from fastboost.dask.holder import ClusterHolder
-from fastboost.dask.partitions import computed
-from fastboost.dask.predicting import lazily
+from fastboost.dask.predicting import gathered, gathered_scores, lazily
 from fastboost.dask.reading import GivenOnCluster
 from fastboost.data.sample import Sample
 from fastboost.estimators import classifier, regressor
@@ -28,7 +28,8 @@ from fastboost.training.newton_trees import Holder
 _DOC = """`fastboost.{}`, fitted to Dask frames or arrays.
 
     It takes the same parameters, and reaches the same model. Given a Dask collection, it predicts
-    a lazy Dask array.
+    a lazy Dask array. `y`, `sample_weight`, `offset` and `groups` may name columns of `X`, which
+    are then not features, as in `fit(table, "target")`.
 
     Parameters
     ----------
@@ -55,13 +56,25 @@ class OnCluster(GradientOnDevice):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, **options: Any) -> float:
         """As the local estimator's. The predictions and y are gathered into this process."""
+        local, rows = self.to_local(), {"y": y, "sample_weight": sample_weight}
+        if "offset" in options:
+            rows["offset"] = options.pop("offset")
         if not dask.is_dask_collection(X):
-            return self.to_local().score(X, y, sample_weight, **options)
-        lazy = self._lazy_scores(X, **options), y, sample_weight
-        scores, y, sample_weight = (computed(values, self.client) for values in lazy)
-        local, rows = self.to_local(), object()
-        local._known = rows, scores
-        return local.score(rows, y, sample_weight)
+            X, rows = gathered(X, rows, self.client)
+            return local.score(X, **rows, **options)
+        rows, X = gathered_scores(self.to_local(), X, rows, self.client), object()
+        local._known = X, rows.pop("scores")
+        return local.score(X, **rows, **options)
+
+    def calibrate(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> Self:
+        """As the local estimator's. All the rows are gathered into this process."""
+        rows = {"y": y, "sample_weight": sample_weight, "offset": offset}
+        X, rows = gathered(X, rows, self.client)
+        return self._local.calibrate(self, X, **rows)
+
+    def _staged_scores(self, X: Any, offset: Any = None) -> Iterator[Floats]:
+        X, rows = gathered(X, {"offset": offset}, self.client)
+        return super()._staged_scores(X, **rows)
 
     def __sklearn_clone__(self) -> Self:
         twin = copy.copy(self).set_params(client=None)  # a client cannot be copied
@@ -116,8 +129,6 @@ class OnCluster(GradientOnDevice):
         """The parameters that workers need, without the user's code or an earlier model."""
         parameters = self.to_local().get_params(deep=False)
         return self._local(**parameters | {"scoring": "loss", "random_state": None})
-
-    _lazy_scores = lazily(GradientOnDevice._scores)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -1,6 +1,5 @@
 """Dask collections as lists of partitions, with the same rows in each."""
 
-import re
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import pairwise
@@ -18,36 +17,35 @@ from fastboost.dask.cluster import Cluster, task
 from fastboost.data.table import rows_of
 from fastboost.records import Ints
 
-# The keys of a shuffle's inner tasks. They are all that shows it once a frame has become an array.
-_SHUFFLING = re.compile(
-    r"(shuffle|hash-join)-transfer-|shuffle-partition-|inter-broadcastjoin-"
-    r"|split-(stage-\d+-)?(task|simple)shuffle-"
-)
+FRAMES = dd.DataFrame | dd.Series | dd.Index
 
 
-def partitions(values: Any) -> list[Delayed]:
-    """Something that is no Dask collection is one partition."""
+def partitions(values: Any, optimize: bool = True) -> list[Delayed]:
+    """Something that is no Dask collection is one partition.
+
+    Unless they are optimised, columns of one frame share the tasks that make its partitions.
+    """
     if not dask.is_dask_collection(values):
         return [dask.delayed(values, traverse=False)]
     if isinstance(values, da.Array):
-        parts = list(with_whole_rows(values).to_delayed().ravel())
-    elif isinstance(values, dd.DataFrame | dd.Series | dd.Index):
-        parts = values.to_delayed()
-    else:
-        raise ValueError(f"Make a Dask frame or array of this {type(values).__name__}.")
-    if any(map(_SHUFFLING.search, map(str, parts[0].dask))):
-        raise ValueError(
-            "The rows come from a merge, a sort or another shuffle, which Dask may order in one "
-            "way for X and in another for y. Persist the whole table first, or write it to Parquet."
-        )
-    return parts
+        return list(with_whole_rows(values).to_delayed(optimize_graph=optimize).ravel())
+    if isinstance(values, FRAMES):
+        return values.to_delayed(optimize_graph=optimize)
+    raise ValueError(f"Make a Dask frame or array of this {type(values).__name__}.")
 
 
-def computed(values: Any, client: Client | None) -> Any:
-    """All rows, in this process."""
-    if not dask.is_dask_collection(values):
-        return values
-    return _concatenate(list(dask.compute(*partitions(values), scheduler=client)))
+def computed(arguments: dict[str, Any], client: Client | None) -> dict[str, Any]:
+    """All rows of each, in this process, from one computation."""
+    lazy = {name: own for name, own in arguments.items() if dask.is_dask_collection(own)}
+    parts = [partitions(own, optimize=len(lazy) == 1) for own in lazy.values()]
+    results = dask.compute(*parts, scheduler=client)
+    return arguments | dict(zip(lazy, map(_concatenate, results), strict=True))
+
+
+def held(cluster: Cluster, table: dd.DataFrame) -> dd.DataFrame:
+    """Computed once, and kept on the workers until the fit ends."""
+    parts = cluster.start(task(pd.DataFrame, part) for part in partitions(table))
+    return dd.from_delayed(parts, meta=table._meta, verify_meta=False)
 
 
 def with_whole_rows(array: da.Array) -> da.Array:
@@ -73,7 +71,7 @@ def aligned(cluster: Cluster, values: Any, bounds: Ints, argument: str) -> list[
 def gather_rows(cluster: Cluster, values: Any, rows: Ints | None) -> Any:
     """These rows, which ascend, or all, in this process."""
     if rows is None:
-        return computed(values, cluster.client)
+        return computed({"rows": values}, cluster.client)["rows"]
     if not dask.is_dask_collection(values):
         return rows_of(values, rows)
     parts = partitions(values)

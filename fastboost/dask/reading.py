@@ -6,11 +6,13 @@ from functools import partial
 from numbers import Number
 from typing import Any
 
+import dask.dataframe as dd
 import numpy as np
 from dask.delayed import Delayed
 
+from fastboost.dask.alignment import check_aligned, is_shuffled, split_columns
 from fastboost.dask.cluster import Cluster, task
-from fastboost.dask.partitions import aligned, bounds_of, gather_rows
+from fastboost.dask.partitions import aligned, bounds_of, gather_rows, held
 from fastboost.dask.sample import Piece, SpreadSample, SpreadTable, no_columns
 from fastboost.dask.tables import find_partitions
 from fastboost.dask.weights import class_factors, weighed
@@ -39,7 +41,14 @@ class GivenOnCluster(Given):
 
     @classmethod
     def of(cls, given: Given, cluster: Cluster) -> "GivenOnCluster":
-        placed = cls._make(given)
+        """With columns in place of their names, and with rows that pair by position."""
+        X, arguments = given.X, {k + given.suffix: getattr(given, k) for k in _PER_ROW}
+        check_aligned(X, arguments, cluster.client)
+        if isinstance(X, dd.DataFrame) and is_shuffled(X):
+            X = held(cluster, X)
+        if X is not None:
+            X, arguments = split_columns(X, arguments)
+        placed = cls._make([X, *arguments.values(), given.suffix])
         placed.cluster = cluster
         return placed
 

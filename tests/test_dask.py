@@ -227,7 +227,7 @@ def test_arrays_keep_their_chunks_and_take_offsets():
     lazy = model.predict(table, offset=da.from_array(offsets, 77))
     assert lazy.chunks == table.chunks[:1]
     assert_array_equal(lazy, model.predict(X, offset=offsets))
-    assert model.score(table, spread(y)) == model.score(X, y)
+    assert model.score(table, spread(y), offset=0) == model.score(X, y, offset=0)
 
 
 def test_it_saves_as_a_model_that_needs_no_dask(classifier, tmp_path):

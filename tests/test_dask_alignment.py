@@ -229,15 +229,16 @@ def test_an_offset_is_a_name_or_a_column(model, files):
     assert_array_equal(list(model.staged_predict(table, offset="o"))[-1], expected)
 
 
-def test_a_scalar_offset_reaches_the_local_model_unchanged(model, monkeypatch):
-    def echo(self, X, *, offset):
-        return np.full(len(X), repr(offset))
-
-    monkeypatch.setattr(fastboost.GradientBoostingRegressor, "predict", echo)
-    assert set(model.predict(cut(ROWS), offset=0).compute(scheduler="sync")) == {"0"}
+def test_a_scalar_offset_serves_every_partition(model):
+    assert_array_equal(model.predict(cut(ROWS), offset=1.5), model.predict(ROWS, offset=1.5))
+    with pytest.raises(ValueError, match="offset=0"):
+        model.predict(cut(ROWS))
 
 
 def test_calibration_takes_named_columns(model):
-    expected = model.to_local().calibrate(ROWS, **columns(ROWS))
-    intervals = model.calibrate(cut(MIXED), **NAMES).predict_interval(cut(ROWS), offset="o")
+    with pytest.raises(ValueError, match="The fit has seen"):
+        model.calibrate(cut(MIXED), **NAMES)
+    new, mixed = (table.assign(y=table["y"] + 0.01) for table in (ROWS, MIXED))
+    expected = model.to_local().calibrate(new, **columns(new))
+    intervals = model.calibrate(cut(mixed), **NAMES).predict_interval(cut(ROWS), offset="o")
     assert_array_equal(intervals.compute(), expected.predict_interval(ROWS, offset=ROWS["o"]))

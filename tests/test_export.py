@@ -1,4 +1,4 @@
-"""Exports, run by the real onnxruntime, LightGBM and shap."""
+"""Exports, run by the real onnxruntime, LightGBM, Treelite, lleaves and shap."""
 
 from functools import cache, partial
 from urllib.parse import unquote
@@ -10,7 +10,9 @@ import onnxruntime
 import pandas as pd
 import pytest
 import shap
+import treelite
 from numpy.testing import assert_allclose, assert_array_equal
+from onnx.reference import ReferenceEvaluator
 from scipy import sparse
 from sklearn.linear_model import LinearRegression
 from tables import classes
@@ -18,6 +20,8 @@ from tables import classes
 import fastboost as fb
 from fastboost.export import lightgbm_inputs, onnx_inputs, to_lightgbm, to_onnx
 from fastboost.vision import CascadeDetector
+
+pytestmark = pytest.mark.quick
 
 CITY = 'the "city",\n100% $é'
 rng = np.random.default_rng(0)
@@ -57,6 +61,8 @@ CASES = {
     "label_shares": (Forest, TWO),
     "vector leaves": (partial(fb.GradientBoostingClassifier, effort=1), classes(Y, 6)),
     "tree": (fb.DecisionTreeClassifier, Y > 0),
+    "two shares": (Forest, Y > 0),
+    "small forest": (partial(fb.RandomForestRegressor, n_estimators=3, max_depth=5), np.c_[Y, c]),
     "forest": (partial(fb.RandomForestRegressor, n_estimators=3), np.c_[Y, a]),
     "only gaps": (Regressor, c > 1),
     "sorted": (partial(Regressor, loss="quantile", quantile=[0.4, 0.5]), Y),
@@ -92,16 +98,99 @@ def test_onnxruntime_agrees_from_raw_columns(case):
             assert_array_equal(labels[0], model.predict(NEW))
 
 
+@pytest.mark.filterwarnings("ignore:LightGBM binary classifier with TreeExplainer")
 @pytest.mark.parametrize("case", list(CASES)[:-2])
-def test_lightgbm_agrees_and_shap_adds_up(case):
-    model = fitted(case)
-    booster, X = lightgbm.Booster(model_str=to_lightgbm(model)), lightgbm_inputs(model, NEW)
+def test_lightgbm_agrees_and_shap_adds_up(case, tmp_path):
+    model, path = fitted(case), tmp_path / "model.txt"
+    path.write_text(to_lightgbm(model), "utf-8")
+    booster, X = lightgbm.Booster(model_file=path), lightgbm_inputs(model, NEW)
     results = booster.predict(X).reshape(len(X), -1)
     assert_allclose(results, expected(model, NEW)[:, -results.shape[1] :], rtol=0, atol=1e-9)
     assert [unquote(name) for name in booster.feature_name()][:5] == list(FRAME)
     explainer = shap.TreeExplainer(booster)
     totals = explainer.shap_values(X[:5]).sum(axis=1) + explainer.expected_value
     assert_allclose(totals, booster.predict(X[:5], raw_score=True), atol=1e-9)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_onnxs_reference_evaluator_agrees(case):
+    model, X = fitted(case), NEW[:60:3]
+    with np.errstate(all="ignore"):
+        results = ReferenceEvaluator(to_onnx(model)).run(None, onnx_inputs(model, X))[-1]
+    assert_allclose(results, expected(model, X), atol=1e-12)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_no_root_looks_like_a_leaf_whatever_the_trees_shapes(seed):
+    """Four rows give trees of one leaf, stumps, and trees that lean either way."""
+    X = np.arange(4.0)[:, None]
+    model = fb.RandomForestRegressor(n_estimators=8, random_state=seed).fit(X, [9, 0, 0, 7])
+    proto = to_onnx(model)
+    (node,) = (node for node in proto.graph.node if node.op_type == "TreeEnsemble")
+    ints = {attribute.name: np.array(attribute.ints) for attribute in node.attribute}
+    assert (ints["nodes_truenodeids"] != ints["nodes_falsenodeids"])[ints["tree_roots"]].all()
+    for runner in session_of(model), ReferenceEvaluator(proto):
+        assert_allclose(runner.run(None, {"X": X})[0][:, 0], model.predict(X), atol=1e-12)
+
+
+@pytest.mark.parametrize(("level", "gap"), [("None", None), ("nan", np.nan), ("<NA>", pd.NA)])
+def test_a_level_spelled_like_a_missing_value_gets_a_warning(level, gap):
+    X = pd.DataFrame({"word": np.array([level, gap, "other"], object)[city % 3]})
+    with pytest.warns(UserWarning, match="'word'.*onnx_inputs"):
+        assert_both_agree(Regressor().fit(X, city % 3), X)
+
+
+def by_lightgbm(path, X):
+    return lightgbm.Booster(model_file=path).predict(X)
+
+
+def by_treelite(path, X):
+    return treelite.gtil.predict(treelite.frontend.load_lightgbm_model(path), X)
+
+
+def by_lleaves(path, X):
+    model = pytest.importorskip("lleaves", reason="it needs an older llvmlite").Model(path)
+    model.compile()
+    return model.predict(X)
+
+
+ONE_AT_A_TIME = ["labels", "targets", "shares", "label_shares", "small forest"]
+
+
+@pytest.mark.parametrize("predict", [by_lightgbm, by_treelite, by_lleaves])
+@pytest.mark.parametrize(
+    "case", ["logit", "softmax", "log", "one leaf", "tree", "two shares", *ONE_AT_A_TIME]
+)
+def test_other_readers_of_lightgbms_text_agree(case, predict, tmp_path):
+    model, path = fitted(case), tmp_path / "model.txt"
+    X, wanted = np.ascontiguousarray(lightgbm_inputs(model, NEW)), expected(model, NEW)
+    if case in ONE_AT_A_TIME:
+        parts = dict(enumerate(wanted.T))
+    else:
+        parts = {None: wanted if case == "softmax" else wanted[:, -1]}
+    if case == "labels" and predict is not by_lleaves:
+        parts[None] = wanted
+    for output, part in parts.items():
+        path.write_text(to_lightgbm(model, output=output), "utf-8")
+        assert_allclose(predict(str(path), X).squeeze(), part, atol=1e-7)
+
+
+def test_a_log_link_on_several_targets_is_written_one_at_a_time():
+    X = np.c_[a, b]
+    model = Regressor(loss="poisson").fit(X, abs(X))
+    with pytest.raises(ValueError, match="Write each alone"):
+        to_lightgbm(model)
+    booster = lightgbm.Booster(model_str=to_lightgbm(model, output=1))
+    assert_allclose(booster.predict(X), model.predict(X)[:, 1])
+
+
+@pytest.mark.parametrize(
+    ("case", "output"),
+    [("softmax", 0), ("logit", 0), *(("targets", k) for k in (-1, 2, 1.0, True))],
+)
+def test_an_output_that_cannot_be_written_is_refused(case, output):
+    with pytest.raises(ValueError, match="output"):
+        to_lightgbm(fitted(case), output=output)
 
 
 def test_lightgbm_reads_a_frame_of_categories():
@@ -161,6 +250,11 @@ def test_intervals_as_levels_get_the_warning_too(tmp_path):
     Regressor().fit(X, a).save(tmp_path / "model")
     with pytest.warns(UserWarning, match="'band'"):
         assert_both_agree(fb.load(tmp_path / "model"), X)
+
+
+def test_a_text_column_of_one_level():
+    X = pd.DataFrame({"word": np.where(a > 0, "only", None)})
+    assert_both_agree(Regressor().fit(X, a), X)
 
 
 def test_a_matrix_of_text():

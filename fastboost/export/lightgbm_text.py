@@ -2,6 +2,7 @@
 
 import json
 import warnings
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -12,16 +13,16 @@ from fastboost.export.lightgbm_trees import tree_texts
 from fastboost.export.reading import read_exportable
 from fastboost.model.fitted import Fitted
 
-# Without an objective, LightGBM predicts the raw scores. Shares need no more than that.
+# For one output, and for several. Under "custom", LightGBM predicts the raw scores.
 _OBJECTIVES = {
-    "identity": "",
-    "log": "poisson",
-    "logit": "binary sigmoid:1",
-    "half_logit": "binary sigmoid:2",
-    "softmax": "multiclass num_class:{}",
-    "labels": "multiclassova num_class:{} sigmoid:1",
-    "shares": "",
-    "label_shares": "",
+    "identity": ("regression", "custom"),
+    "log": ("poisson", None),
+    "logit": ("binary sigmoid:1", None),
+    "half_logit": ("binary sigmoid:2", None),
+    "softmax": (None, "multiclass num_class:{}"),
+    "labels": ("binary sigmoid:1", "multiclassova num_class:{} sigmoid:1"),
+    "shares": ("regression", "custom"),
+    "label_shares": ("regression", "custom"),
 }
 _BEYOND_LIGHTGBM = {
     "median": "take the weighted median of trees, as AdaBoostRegressor does",
@@ -29,18 +30,24 @@ _BEYOND_LIGHTGBM = {
 }
 
 
-def to_lightgbm(model: Any) -> str:
+def to_lightgbm(model: Any, *, output: int | None = None) -> str:
     """The model as text for `lightgbm.Booster(model_str=...)`.
 
     It predicts from `lightgbm_inputs(model, X)`, or from X itself where LightGBM can read that
-    and the model has no derived columns.
+    and the model has no derived columns. A classifier of two classes predicts the second's
+    probability.
+
+    `output` is the number of one target, label, or class of a forest or tree, to write alone.
+    Treelite and lleaves need that, as they read several outputs only of boosted classifiers.
     """
     fitted = read_exportable(model)
     _check(fitted)
     coded, names = codings(model), fitted.feature_names
     _warn_of_recoding(fitted, coded)
-    n_outputs, objective = len(fitted.forest.base), _objective(model)
-    trees = [f"Tree={k}\n{text}\n\n" for k, text in enumerate(tree_texts(fitted.forest, coded))]
+    outputs = _outputs(fitted, output)
+    n_outputs, objective = len(outputs), _objective(model, len(outputs))
+    texts = tree_texts(fitted.forest, coded, outputs)
+    trees = [f"Tree={k}\n{text}\n\n" for k, text in enumerate(texts)]
     header = [
         "tree",
         "version=v4",
@@ -48,21 +55,43 @@ def to_lightgbm(model: Any) -> str:
         f"num_tree_per_iteration={n_outputs}",
         "label_index=0",
         f"max_feature_idx={len(names) - 1}",
-        *([f"objective={objective}"] if objective else []),
+        f"objective={objective}",
         "feature_names=" + " ".join(map(escaped, names)),
         "feature_infos=" + " ".join(_domain(coded.get(k)) for k in range(len(names))),
         "tree_sizes=" + " ".join(str(len(tree)) for tree in trees),
     ]
     categories = [coding.categories for coding in coded.values() if coding.categories is not None]
-    footer = f"end of trees\n\npandas_categorical:{json.dumps(categories)}\n"
+    # shap looks for the objective here.
+    parameters = f"parameters:\n[objective: {objective.split()[0]}]\n\nend of parameters"
+    footer = f"end of trees\n\n{parameters}\n\npandas_categorical:{json.dumps(categories)}\n"
     return "".join(["\n".join(header), "\n\n", *trees, footer])
 
 
-def _objective(model: Any) -> str:
-    link, n_outputs = model._fitted.link, len(model._fitted.forest.base)
-    if link == "identity" and n_outputs == 1:
-        return "lambdarank" if isinstance(model, GradientBoostingRanker) else "regression"
-    return _OBJECTIVES[link].format(n_outputs)
+def _outputs(fitted: Fitted, output: int | None) -> range:
+    count = len(fitted.forest.base)
+    if output is None:
+        return range(1, 2) if fitted.link == "shares" and count == 2 else range(count)
+    if fitted.link in ("logit", "half_logit", "softmax"):
+        raise ValueError(
+            "A boosted classifier's probabilities depend on each other, so one class cannot be "
+            "written alone. Leave out `output`."
+        )
+    if isinstance(output, bool) or not isinstance(output, Integral) or not 0 <= output < count:
+        raise ValueError(f"output must be None or from 0 to {count - 1}; got {output!r}.")
+    return range(output, output + 1)
+
+
+def _objective(model: Any, n_outputs: int) -> str:
+    if isinstance(model, GradientBoostingRanker):
+        return "lambdarank"
+    link = model._fitted.link
+    objective = _OBJECTIVES[link][n_outputs > 1 or link == "softmax"]
+    if objective is None:
+        raise ValueError(
+            "LightGBM cannot apply a log link to several targets. Write each alone, with "
+            "`output`, or use to_onnx."
+        )
+    return objective.format(n_outputs)
 
 
 def _domain(coding: Coding | None) -> str:
@@ -72,10 +101,7 @@ def _domain(coding: Coding | None) -> str:
 
 
 def _check(fitted: Fitted) -> None:
-    lacking = _BEYOND_LIGHTGBM.get(fitted.link)
-    if fitted.link == "log" and len(fitted.forest.base) > 1:
-        lacking = "apply a log link to several targets"
-    if lacking:
+    if lacking := _BEYOND_LIGHTGBM.get(fitted.link):
         raise ValueError(f"LightGBM cannot {lacking}. Use to_onnx.")
     nodes = fitted.forest.trees.nodes
     by_value, sizes = (nodes["left"] > 0) & (nodes["n_words"] == 0), np.abs(nodes["threshold"])

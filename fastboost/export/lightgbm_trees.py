@@ -11,24 +11,27 @@ from fastboost.model.forest import Forest
 from fastboost.records import Array, Bools, Floats, Ints
 
 _CATEGORICAL, _MISSING_LEFT, _NAN_IS_MISSING = 1, 2, 8  # the bits of a decision type
+_FOR_ZERO = 1e-300  # lleaves refuses a threshold of 0, and LightGBM reads nothing between the two
 
 
-def tree_texts(forest: Forest, coded: dict[int, Coding]) -> Iterator[str]:
-    """One for each output in turn. As in LightGBM's own, an output's first tree holds its base."""
+def tree_texts(forest: Forest, coded: dict[int, Coding], outputs: range) -> Iterator[str]:
+    """One for each of these in turn. As in LightGBM's own, an output's first holds its base."""
     layout = Layout(forest)
     values = _with_inner_means(layout)
-    by_output: list[list[str]] = [[] for _ in forest.base]
+    by_output: dict[int, list[str]] = {output: [] for output in outputs}
     for first_output, (shape, splits, leaves) in zip(
         forest.trees.first_output, _shapes(layout, coded), strict=True
     ):
         both = zip(values[splits].T, values[leaves].T, strict=True)
         for output, (inner, outer) in enumerate(both, first_output):
+            if output not in outputs:
+                continue
             base = 0.0 if by_output[output] else forest.base[output]
             by_output[output].append(
                 f"{shape}leaf_value={_listed(outer + base)}\n"
                 f"internal_value={_listed(inner + base, '%g')}\nis_linear=0\nshrinkage=1\n"
             )
-    return chain.from_iterable(zip(*by_output, strict=True))
+    return chain.from_iterable(zip(*by_output.values(), strict=True))
 
 
 def _shapes(layout: Layout, coded: dict[int, Coding]) -> Iterator[tuple[str, Ints, Ints]]:
@@ -57,6 +60,7 @@ def _shapes(layout: Layout, coded: dict[int, Coding]) -> Iterator[tuple[str, Int
         outer = leaves[first_leaf[tree] : first_leaf[tree + 1]]
         own_sets = [next(sets) for _ in range(by_level[inner].sum())]
         thresholds = nodes["threshold"][inner].astype(object)
+        thresholds[thresholds == 0] = _FOR_ZERO
         thresholds[by_level[inner]] = range(len(own_sets))
         leaf_rows, inner_rows = _listed(nodes["n_rows"][outer]), _listed(nodes["n_rows"][inner])
         lines = {
@@ -97,11 +101,7 @@ def _level_sets(layout: Layout, splits: Ints, coded: dict[int, Coding]) -> Itera
 def _with_inner_means(layout: Layout) -> Floats:
     """[node, output], where a split has the mean of its training rows' leaves."""
     values, n_rows = layout.trees.values.copy(), layout.trees.nodes["n_rows"]
-    by_depth, reached = [], layout.trees.roots[:-1]
-    while len(reached := reached[~layout.is_leaf[reached]]):
-        by_depth.append(reached)
-        reached = np.append(layout.left[reached], layout.left[reached] + 1)
-    for splits in reversed(by_depth):
+    for splits in reversed(layout.splits_by_depth()):
         left = layout.left[splits]
         share = (n_rows[left] / np.maximum(n_rows[splits], 1))[:, None]
         values[splits] = share * values[left] + (1 - share) * values[left + 1]

@@ -74,6 +74,8 @@ class Graph:
         return self.add("Cast", value, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
     def look_up(self, value: str, keys: Array, found: Array, default: Any) -> str:
+        if len(keys) == 1:  # onnxruntime 1.25 cannot load a tensor attribute of one string
+            keys, found = keys.repeat(2), found.repeat(2)
         absent = np.array([default], found.dtype)
         return self.add(
             "LabelEncoder", value, keys_tensor=keys, values_tensor=found, default_tensor=absent

@@ -1,10 +1,12 @@
 """A whole ONNX model: the inputs, the trees, the link and the outputs."""
 
+import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fastboost.data.schema import Schema
 from fastboost.export.onnx_columns import Features, input_types
 from fastboost.export.onnx_trees import Ensembles
 from fastboost.export.reading import read_exportable
@@ -40,6 +42,7 @@ def to_onnx(model: Any) -> "ModelProto":
     from fastboost.export.onnx_graph import Graph
 
     fitted = read_exportable(model)
+    _warn_of_spellings(fitted.schema)
     graph, n_outputs = Graph(input_types(fitted.schema)), len(fitted.forest.base)
     trees = Ensembles(graph, fitted.forest, Features(graph, fitted))
     if fitted.link == "median":
@@ -58,6 +61,19 @@ def to_onnx(model: Any) -> "ModelProto":
         graph.output("label", graph.add("Gather", classes, best), classes.dtype, [])
     graph.output("probabilities", result, np.float64, [len(fitted.classes)])
     return graph.finish()
+
+
+def _warn_of_spellings(schema: Schema) -> None:
+    """onnxruntime calls `str` on what it is fed, so the graph cannot tell these from the text."""
+    for feature, column in schema.columns.items():
+        for level in sorted({"None", "nan", "<NA>"}.intersection(column.levels or ())):
+            name = schema.labels[feature] if schema.labels else feature
+            warnings.warn(
+                f"Column {name!r} has the level {level!r}, which is also how onnxruntime spells a "
+                "missing value. Feed it onnx_inputs(model, X), and not X's own columns.",
+                stacklevel=3,
+            )
+            return
 
 
 def _logistic(graph: "Graph", log_odds: str) -> str:

@@ -1,4 +1,12 @@
-"""A forest as ONNX's TreeEnsemble operator, whose leaves hold one value each."""
+"""A forest as ONNX's TreeEnsemble operator, whose leaves hold one value each.
+
+The operator allows any numbering of nodes, but its readers do not:
+
+- ONNX's reference evaluator hands out the sets of levels depth first, and onnxruntime in the order
+  of the splits. In preorder the two agree.
+- onnxruntime up to 1.23 takes a root for a leaf if its children have the same number, even where
+  one is a leaf and the other a split. The reference does so where both are leaves.
+"""
 
 from typing import TYPE_CHECKING
 
@@ -15,11 +23,14 @@ if TYPE_CHECKING:
 
 _AT_MOST, _MEMBER = 0, 6  # a split's modes
 _VALUES_AT_ONCE = 512  # for each row, of leaves that hold vectors
+# A root's first split is numbered one after it. Behind this many, its leaves' numbers are higher.
+_UNUSED_LEAVES = 2
 
 
 class Ensembles:
     def __init__(self, graph: "Graph", forest: Forest, features: Features) -> None:
         self._graph, self._forest, self._layout = graph, forest, Layout(forest)
+        self._preorder = self._layout.preorder()
         used = np.unique(forest.trees.nodes["feature"][self._layout.splits]).astype(np.int64)
         self._features, order = features.matrix(used if len(used) else np.array([0]))
         self._columns = np.zeros(forest.n_features, np.int64)
@@ -49,6 +60,8 @@ class Ensembles:
             is_leaf = self._layout.is_leaf[nodes]
             numbers = self._ensemble(first, is_leaf.cumsum() - 1.0, np.arange(count), count)
             numbers = graph.add("Transpose", graph.cast(numbers, np.int64))
+            # Flat and back, as older reference evaluators gather only by contiguous indices.
+            numbers = graph.add("Reshape", graph.add("Reshape", numbers, [-1]), [count, -1])
             vectors = graph.add("Gather", forest.trees.values[nodes][is_leaf], numbers)
             by_tree = graph.several(count, "Split", vectors, num_outputs=count)
             total = graph.add("Sum", total, *by_tree)
@@ -57,31 +70,34 @@ class Ensembles:
     def _ensemble(self, first: int, values: Floats, targets: Ints, n_targets: int) -> str:
         """Trees from the `first` on, one for each of `targets`. `values` is for their nodes."""
         layout, roots = self._layout, self._forest.trees.roots[first : first + len(targets) + 1]
-        own = slice(roots[0], roots[-1])
-        is_leaf = layout.is_leaf[own]
-        # A tree of one leaf needs a split too, which leads to that leaf either way.
-        is_split = ~is_leaf
-        is_split[roots[:-1] - roots[0]] = True
-        splits, leaf_numbers = np.flatnonzero(is_split), is_leaf.cumsum() - 1
-        numbers = np.where(is_leaf, leaf_numbers, is_split.cumsum() - 1)
-        nodes, left = layout.trees.nodes[own][splits], layout.left[own][splits] - roots[0]
+        own, start = slice(roots[0], roots[-1]), roots[0]
+        is_leaf, order = layout.is_leaf[own], self._preorder[own] - start
+        # A tree of one leaf needs a split too, which leads to a copy of that leaf either way.
+        is_root = np.zeros(len(is_leaf), np.bool_)
+        is_root[roots[:-1] - start] = True
+        n_copies = is_leaf.astype(np.int64) * (1 + is_root)
+        splits, leaves = order[(is_root | ~is_leaf)[order]], np.arange(len(order)).repeat(n_copies)
+        numbers = _UNUSED_LEAVES + n_copies.cumsum() - n_copies
+        numbers[splits[~is_leaf[splits]]] = np.flatnonzero(~is_leaf[splits])
+        nodes, left = layout.trees.nodes[own][splits], layout.left[own][splits] - start
         right, by_level = left + ~is_leaf[splits], nodes["n_words"] > 0
-        members = self._members(splits[by_level] + roots[0])
+        members = self._members(splits[by_level] + start)
+        unused = _UNUSED_LEAVES, 0
         return self._graph.add(
             "TreeEnsemble",
             self._features,
             n_targets=n_targets,
-            tree_roots=np.searchsorted(splits, roots[:-1] - roots[0]),
+            tree_roots=np.flatnonzero(is_root[splits]),
             nodes_featureids=self._columns[nodes["feature"]],
             nodes_modes=np.where(by_level, _MEMBER, _AT_MOST).astype(np.uint8),
             nodes_splits=nodes["threshold"],
             nodes_missing_value_tracks_true=nodes["missing_left"] & ~by_level,
             nodes_truenodeids=numbers[left],
             nodes_trueleafs=is_leaf[left],
-            nodes_falsenodeids=numbers[right],
+            nodes_falsenodeids=numbers[right] + is_leaf[splits],
             nodes_falseleafs=is_leaf[right],
-            leaf_targetids=targets[layout.tree_of[own][is_leaf] - first],
-            leaf_weights=values[is_leaf],
+            leaf_targetids=np.pad(targets[layout.tree_of[own][leaves] - first], unused),
+            leaf_weights=np.pad(values[leaves], unused),
             **({"membership_values": members} if len(members) else {}),
         )
 

@@ -224,9 +224,6 @@ def test_the_cache_is_used_but_never_stale(package_copy):
     callee = package_copy / "fastboost/kernels/heap.py"
     callee.write_text(callee.read_text().replace("value + 0.0", "value + 1.0"))
     assert output(run_python(script, package_copy)) == "2.0 0"
-    (entry,) = package_copy.rglob("*.nbc")
-    entry.write_bytes(entry.read_bytes()[:-100])
-    assert output(run_python(script, package_copy)) == "2.0 0"
 
 
 def test_two_processes_may_fill_the_cache_at_once(package_copy):

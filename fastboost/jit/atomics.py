@@ -5,7 +5,7 @@ from typing import Any
 
 from llvmlite import binding, ir
 from numba import int64, types, void
-from numba.core import cgutils
+from numba.core import callconv, cgutils
 from numba.extending import intrinsic
 
 from fastboost.jit.llvm import ARRAY, I32, I64, call_named, instruction
@@ -54,15 +54,12 @@ def launcher(function: Any, lead: Any) -> Any:
     """An intrinsic `(board, n_tasks, *args)` that calls `lead(board, n_tasks, code, arguments)`.
 
     Until `lead` returns, any thread may `call` those two addresses to run `function(task, *args)`.
+    If a task raises, the others still run, and then the intrinsic raises that error.
     """
 
     def compiled(dispatcher: Any, *kinds: Any) -> Any:
         dispatcher.compile(kinds)
         return dispatcher.overloads[kinds]
-
-    def invoke(context: Any, builder: Any, callee: Any, *values: Any) -> None:
-        context.add_linking_libs([callee.library])
-        context.call_internal_no_propagate(builder, callee.fndesc, callee.signature, values)
 
     @intrinsic
     def launch(_: Any, board: Any, n_tasks: Any, *args: Any) -> Any:
@@ -70,18 +67,37 @@ def launcher(function: Any, lead: Any) -> Any:
         task, leader = compiled(function, int64, *kinds), compiled(lead, board, *[int64] * 3)
 
         def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            slot = cgutils.alloca_once_value(builder, values[2])
-            entry = ir.Function(builder.module, _TASK, builder.module.get_unique_name("task"))
-            entry.linkage = "internal"
-            body = ir.IRBuilder(entry.append_basic_block())
-            packed = body.load(body.inttoptr(entry.args[0], slot.type))
-            invoke(context, body, task, entry.args[1], *cgutils.unpack_tuple(body, packed))
-            body.ret_void()
-
+            context.add_linking_libs([task.library, leader.library])
+            no_error = I32(0), callconv.excinfo_ptr_t(None)
+            slot = cgutils.alloca_once_value(
+                builder, cgutils.make_anonymous_struct(builder, [values[2], *no_error])
+            )
+            entry = _task_entry(context, builder.module, task, slot.type)
             addresses = [builder.ptrtoint(pointer, I64) for pointer in (entry, slot)]
-            invoke(context, builder, leader, values[0], values[1], *addresses)
+            given = [values[0], values[1], *addresses]
+            context.call_internal(builder, leader.fndesc, leader.signature, given)
+            error = [builder.load(cgutils.gep_inbounds(builder, slot, 0, k)) for k in (1, 2)]
+            status = context.call_conv._get_return_status(builder, *error)
+            with cgutils.if_unlikely(builder, status.is_error):
+                context.call_conv.return_status_propagate(builder, status)
             return context.get_dummy_value()
 
         return void(board, int64, types.StarArgTuple.from_types(kinds)), generate
 
     return launch
+
+
+def _task_entry(context: Any, module: Any, task: Any, slot_type: Any) -> Any:
+    """A `_TASK`. Its slot holds the arguments, and takes the code and description of an error."""
+    entry = ir.Function(module, _TASK, module.get_unique_name("task"))
+    entry.linkage = "internal"
+    builder = ir.IRBuilder(entry.append_basic_block())
+    slot = builder.inttoptr(entry.args[0], slot_type)
+    packed, code, description = (cgutils.gep_inbounds(builder, slot, 0, k) for k in range(3))
+    values = [entry.args[1], *cgutils.unpack_tuple(builder, builder.load(packed))]
+    status, _ = context.call_internal_no_propagate(builder, task.fndesc, task.signature, values)
+    with cgutils.if_unlikely(builder, status.is_error):
+        builder.store(status.code, code)
+        builder.store(status.excinfoptr, description)
+    builder.ret_void()
+    return entry

@@ -2,14 +2,13 @@
 
 Numba's own cache watches only a kernel's own file, so it runs stale code after a callee
 changes, and its index can point at the wrong entry when two processes write at once. Here an
-entry is one file, replaced atomically and stamped with the content of every module of the
-package that the kernel's module imports, directly or not.
+entry is one file, replaced atomically. It begins with a checksum of its content and of all that it
+was made from, so one that is damaged or stale is a miss, and is never unpickled.
 """
 
 import hashlib
 import logging
 import pickle
-import re
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -20,38 +19,28 @@ from typing import Any
 import llvmlite
 import numba
 import numpy as np
+from numba import types
 from numba.core.caching import FunctionCache, IndexDataCacheFile
 
-PACKAGE = Path(__file__).parent.parent
-_IMPORT = re.compile(r"from fastboost([\w.]*) import (\([^)]*|.*)")
+from fastboost.jit.pinned import PinnedType
+from fastboost.jit.sources import digest, sources_digest
+
+_CHECKSUM_BYTES = 32
+_METHOD_SOURCES: dict[type, str] = {}
 
 
-def _digest(*parts: object) -> str:
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
+def watch_methods(record: type) -> None:
+    """A kernel can call the methods of a record that its own module never imports."""
+    _METHOD_SOURCES[record] = sources_digest(record.__module__)
 
 
-@cache
-def _read(path: Path) -> tuple[str, set[Path]]:
-    """A digest of a source file, and the package's files that it imports."""
-    text, imported = path.read_text("utf-8"), set()
-    for module, names in _IMPORT.findall(text):
-        stem = PACKAGE.joinpath(*module.split("."))
-        imported |= {stem.with_suffix(".py"), stem / "__init__.py"}
-        if stem.is_dir():
-            imported |= {stem / f"{name}.py" for name in re.findall(r"\w+", names)}
-    return _digest(text), set(filter(Path.is_file, imported))
-
-
-@cache
-def _stamp(module: str, file: str) -> bytes:
-    """The two differ for a kernel that one module builds from another's formula."""
-    paths = {Path(file), Path(getattr(sys.modules[module], "__file__", file))}
-    paths = set(filter(Path.is_file, paths)) | {PACKAGE / "jit" / "__init__.py"}
-    while more := set().union(*(_read(path)[1] for path in paths)) - paths:
-        paths |= more
-    versions = [library.__version__ for library in (numba, llvmlite, np)]
-    sources = sorted(_read(path)[0] for path in paths)
-    return _digest(sources, versions, numba.config.BOUNDSCHECK).encode()
+def _records_in(kind: Any) -> list[Any]:
+    if isinstance(kind, PinnedType):
+        return _records_in(kind.record)
+    if not isinstance(kind, tuple | types.BaseTuple):
+        return []
+    own = [kind.instance_class] if isinstance(kind, types.BaseNamedTuple) else []
+    return own + [record for field in kind for record in _records_in(field)]
 
 
 @cache
@@ -63,18 +52,25 @@ def announce_compilation() -> None:
 
 
 class _Entries(IndexDataCacheFile):
-    stamp: bytes
+    """A key is a file's name, and a digest of any sources that only this entry depends on."""
 
-    def load(self, key: str) -> Any:
-        with suppress(OSError, EOFError, pickle.UnpicklingError):
-            content = Path(self._data_path(key)).read_bytes()
-            if content.startswith(self.stamp):
-                return pickle.loads(content.removeprefix(self.stamp))
+    stamp: str
+
+    def load(self, key: tuple[str, str]) -> Any:
+        with suppress(OSError):
+            content = Path(self._data_path(key[0])).read_bytes()
+            checksum, pickled = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
+            if checksum == self._checksum(key, pickled):
+                return pickle.loads(pickled)
         return None
 
-    def save(self, key: str, data: Any) -> None:
-        with suppress(OSError), self._open_for_write(self._data_path(key)) as file:
-            file.write(self.stamp + self._dump(data))
+    def save(self, key: tuple[str, str], data: Any) -> None:
+        pickled = self._dump(data)
+        with suppress(OSError), self._open_for_write(self._data_path(key[0])) as file:
+            file.write(self._checksum(key, pickled) + pickled)
+
+    def _checksum(self, key: tuple[str, str], pickled: bytes) -> bytes:
+        return hashlib.sha256(digest(self.stamp, key).encode() + pickled).digest()
 
 
 class KernelCache(FunctionCache):
@@ -83,8 +79,11 @@ class KernelCache(FunctionCache):
     def __init__(self, function: Any) -> None:
         super().__init__(function)
         self._cache_file = _Entries(self._cache_path, self._impl.filename_base, None)
-        # Now, while the files are still the ones that were imported.
-        self._cache_file.stamp = _stamp(function.__module__, function.__code__.co_filename)
+        # Now, while the files are still the ones that were imported. The module and the file
+        # differ for a kernel that one module builds from another's formula.
+        sources = sources_digest(function.__module__, function.__code__.co_filename)
+        versions = [library.__version__ for library in (numba, llvmlite, np)]
+        self._cache_file.stamp = digest(sources, versions, numba.config.BOUNDSCHECK)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         # Not Numba's own, which first spends a third of a second on what only compiling needs.
@@ -92,18 +91,21 @@ class KernelCache(FunctionCache):
             announce_compilation()
         return found
 
-    def remembered(self, variant: object, make: Callable[[], Any]) -> Any:
+    def remembered(self, kind: Any, target: object, make: Callable[[], Any]) -> Any:
         """What `make` gives, for code that Numba's dispatcher does not hold."""
-        key = self._file_name(variant)
+        key = self._key(kind, target)
         if (found := self._cache_file.load(key)) is None:
             found = make()
             self._cache_file.save(key, found)
         return found
 
-    def _index_key(self, signature: Any, codegen: Any) -> str:
-        return self._file_name((str(signature), codegen.magic_tuple()))
+    def _index_key(self, signature: Any, codegen: Any) -> tuple[str, str]:
+        return self._key(signature, codegen.magic_tuple())
 
-    def _file_name(self, variant: object) -> str:
-        function = self._py_func
-        variant = _digest(function.__module__, variant)
-        return f"{function.__qualname__}.{variant}.{sys.implementation.cache_tag}.nbc"
+    def _key(self, kind: Any, target: object) -> tuple[str, str]:
+        function, records = self._py_func, _records_in(kind)
+        # Numba's name for a record's type holds neither its module nor its fields' names.
+        layouts = [(record.__module__, record._fields) for record in records]
+        variant = digest(function.__module__, str(kind), layouts, target)
+        name = f"{function.__qualname__}.{variant}.{sys.implementation.cache_tag}.nbc"
+        return name, digest([_METHOD_SOURCES.get(record) for record in records])

@@ -19,7 +19,7 @@ from numba.core.errors import NumbaError
 from numba.core.registry import CPUDispatcher
 from numba.extending import is_jitted, overload_method
 
-from fastboost.jit.cache import KernelCache
+from fastboost.jit.cache import KernelCache, watch_methods
 from fastboost.jit.pipeline import KernelCompiler, PartCompiler
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -89,6 +89,7 @@ def compiled_methods(record: Record) -> Record:
         select.__signature__ = inspect.signature(method)  # type: ignore[attr-defined]
         overload_method(types.BaseNamedTuple, name, jit_options=_PART_OPTIONS)(select)
 
+    watch_methods(record)
     for name, method in vars(record).items():
         if inspect.isfunction(method) and not name.startswith("_"):
             register(name, method)

@@ -72,6 +72,10 @@ class PinnedType(types.Type):
         super().__init__(f"Pinned({record})")
 
     @property
+    def key(self) -> Any:
+        return self.record  # not the name, which two records can share
+
+    @property
     def mangling_args(self) -> tuple[str, tuple[Any]]:
         return "Pinned", (self.record,)
 

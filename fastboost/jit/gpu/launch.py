@@ -93,8 +93,8 @@ class CardKernel:
     def _compiled(self, kind: Any, target: tuple[int, int]) -> tuple[str, bytes]:
         if self._cache is None:
             return self.machine_code(kind, target)
-        variant = str(kind), target, version("numba-cuda"), xp.cuda.runtime.driverGetVersion()
-        return self._cache.remembered(variant, lambda: self.machine_code(kind, target))
+        variant = target, version("numba-cuda"), xp.cuda.runtime.driverGetVersion()
+        return self._cache.remembered(kind, variant, lambda: self.machine_code(kind, target))
 
     def _simulate(self, args: tuple[Any, ...], shape: tuple[int, int, int]) -> None:
         with _ONE_AT_A_TIME:

@@ -91,7 +91,7 @@ def frames(n_threads):
 
 
 def versions():
-    for name in "fastboost", "numba", "lightgbm", "xgboost", "xgboost-cpu", "scikit-learn":
+    for name in "fastboost-ml", "numba", "lightgbm", "xgboost", "xgboost-cpu", "scikit-learn":
         try:
             yield f"{name} {version(name)}"
         except PackageNotFoundError:

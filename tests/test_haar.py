@@ -9,6 +9,8 @@ from fastboost.training.adaboost import Settings, boost
 from fastboost.vision import KINDS, haar_features, haar_values, integral_images, normalize_contrast
 from fastboost.vision.stumps import HaarStumps, Labelled
 
+pytestmark = pytest.mark.kernels
+
 
 @pytest.mark.parametrize(("side", "count"), [(24, 162_336), (19, 63_960), (2, 7), (1, 0)])
 def test_number_of_features(side, count):

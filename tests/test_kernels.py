@@ -26,6 +26,8 @@ from fastboost.rows.threads import ThreadRows
 from fastboost.training.crews import Crews, make_growth
 from fastboost.training.grower import grow
 
+pytestmark = [pytest.mark.kernels, pytest.mark.quick]
+
 
 @pytest.mark.parametrize("seed", range(10))
 def test_sorting(seed):

@@ -12,6 +12,8 @@ from tables import awkward, classes, plain
 
 from fastboost import GradientBoostingClassifier, GradientBoostingRegressor
 
+pytestmark = [pytest.mark.kernels, pytest.mark.quick]
+
 
 @pytest.mark.parametrize("store", [np.asarray, np.float32, np.asfortranarray, sparse.csr_array])
 def test_a_row_scores_the_same_in_any_company(kind, store):

@@ -9,7 +9,7 @@ from tables import awkward, classes, some_weights, with_levels
 import fastboost
 from fastboost import reference
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+pytestmark = [pytest.mark.kernels, pytest.mark.filterwarnings("ignore::UserWarning")]
 
 
 def probe(X, seed, weights, parameters):

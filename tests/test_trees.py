@@ -12,6 +12,8 @@ from tables import awkward, classes, plain, some_weights
 
 from fastboost import DecisionTreeClassifier, DecisionTreeRegressor, load, reference
 
+pytestmark = pytest.mark.kernels
+
 
 @pytest.mark.parametrize("store", [np.asarray, sparse.csr_array])
 @pytest.mark.parametrize("seed", range(40))

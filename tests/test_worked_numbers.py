@@ -10,6 +10,8 @@ import fastboost
 from fastboost import reference
 from fastboost.reference.sampling import sample_rows
 
+pytestmark = pytest.mark.quick
+
 both = pytest.mark.parametrize("library", [fastboost, reference], ids=["fast", "reference"])
 
 

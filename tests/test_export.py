@@ -276,3 +276,18 @@ def test_what_a_format_cannot_hold_is_an_error():
     ):
         with pytest.raises(ValueError, match=cause):
             to_lightgbm(model)
+
+
+def test_a_model_with_offsets_is_exported_at_a_stated_one():
+    rng = np.random.default_rng(0)
+    X, offsets = rng.normal(size=(300, 2)), rng.uniform(1, 3, 300)
+    model = Regressor(loss="poisson", n_estimators=5).fit(
+        X, np.exp(X[:, 0] + offsets), offset=offsets
+    )
+    for export in to_onnx, to_lightgbm:
+        with pytest.raises(ValueError, match="offset=0"):
+            export(model)
+    session = onnxruntime.InferenceSession(to_onnx(model, offset=2).SerializeToString())
+    booster = lightgbm.Booster(model_str=to_lightgbm(model, offset=2))
+    assert_allclose(session.run(None, onnx_inputs(model, X))[0][:, 0], model.predict(X, offset=2))
+    assert_allclose(booster.predict(X), model.predict(X, offset=2))

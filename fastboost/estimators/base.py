@@ -114,7 +114,9 @@ class ForestEstimator(BaseEstimator):
         return twin
 
     def __getstate__(self) -> dict[str, Any]:
-        attributes = {name: value for name, value in vars(self).items() if name != "_model"}
+        attributes = {
+            name: value for name, value in vars(self).items() if name not in ("_model", "_checked")
+        }
         model = to_state(self._model) if self.__sklearn_is_fitted__() else {}
         state = {"format": FORMAT, "attributes": attributes, **model}
         return state | {"checksum": checksum(state)}

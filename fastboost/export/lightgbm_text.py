@@ -10,7 +10,7 @@ import numpy as np
 from fastboost.estimators.ranker import GradientBoostingRanker
 from fastboost.export.lightgbm_columns import NEAR_ZERO, Coding, codings, escaped
 from fastboost.export.lightgbm_trees import tree_texts
-from fastboost.export.reading import read_exportable
+from fastboost.export.reading import read_exportable, with_offset
 from fastboost.model.fitted import Fitted
 
 # For one output, and for several. Under "custom", LightGBM predicts the raw scores.
@@ -30,7 +30,7 @@ _BEYOND_LIGHTGBM = {
 }
 
 
-def to_lightgbm(model: Any, *, output: int | None = None) -> str:
+def to_lightgbm(model: Any, *, output: int | None = None, offset: float | None = None) -> str:
     """The model as text for `lightgbm.Booster(model_str=...)`.
 
     It predicts from `lightgbm_inputs(model, X)`, or from X itself where LightGBM can read that
@@ -39,8 +39,9 @@ def to_lightgbm(model: Any, *, output: int | None = None) -> str:
 
     `output` is the number of one target, label, or class of a forest or tree, to write alone.
     Treelite and lleaves need that, as they read several outputs only of boosted classifiers.
+    A model that was fitted with offsets needs an `offset`, which is the same for all rows.
     """
-    fitted = read_exportable(model)
+    fitted = with_offset(read_exportable(model), offset)
     _check(fitted)
     coded, names = codings(model), fitted.feature_names
     _warn_of_recoding(fitted, coded)

@@ -9,7 +9,7 @@ import numpy as np
 from fastboost.data.schema import Schema
 from fastboost.export.onnx_columns import Features, input_types
 from fastboost.export.onnx_trees import Ensembles
-from fastboost.export.reading import read_exportable
+from fastboost.export.reading import read_exportable, with_offset
 from fastboost.kernels.quantile import TIE
 from fastboost.records import Array, Floats
 
@@ -32,16 +32,17 @@ _LINKS: dict[str, Callable[["Graph", str, int], str]] = {
 }
 
 
-def to_onnx(model: Any) -> "ModelProto":
+def to_onnx(model: Any, *, offset: float | None = None) -> "ModelProto":
     """The model for onnxruntime, from raw columns to predictions. Needs onnx.
 
     Each named column is an input of shape (rows, 1), of text or float64; a model fitted without
     names takes one matrix, `X`. A classifier gives `label` and `probabilities`, and any other
-    model `variable`, as (rows, targets).
+    model `variable`, as (rows, targets). A model that was fitted with offsets needs an `offset`,
+    which is the same for all rows.
     """
     from fastboost.export.onnx_graph import Graph
 
-    fitted = read_exportable(model)
+    fitted = with_offset(read_exportable(model), offset)
     _warn_of_spellings(fitted.schema)
     graph, n_outputs = Graph(input_types(fitted.schema)), len(fitted.forest.base)
     trees = Ensembles(graph, fitted.forest, Features(graph, fitted))

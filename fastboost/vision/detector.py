@@ -181,11 +181,6 @@ class CascadeDetector(ForestEstimator):
         tags.input_tags = type(tags.input_tags)(two_d_array=False, three_d_array=True)
         return tags
 
-    def __getstate__(self) -> dict[str, Any]:
-        state = super().__getstate__()
-        state["attributes"].pop("_checked", None)
-        return state
-
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         if not self.__sklearn_is_fitted__():

@@ -29,7 +29,7 @@ import fastboost
 import fastboost.dask
 from benchmarks import libraries
 from benchmarks.suite.tables import MATCHED, dense
-from fastboost.dask.shares import Shares
+from fastboost.dask.workers import Shares
 
 HOST, N_WORKERS, N_FEATURES = "127.0.0.1", 2, 28
 PARTITION_ROWS = 500_000

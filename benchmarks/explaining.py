@@ -6,6 +6,7 @@ python -m benchmarks.explaining [--data FOLDER] [--threads 2] [PART ...]
 import argparse
 import statistics
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import lightgbm
@@ -16,8 +17,8 @@ from sklearn import inspection
 
 from benchmarks.suite.tables import MATCHED, dense
 from fastboost import DecisionTreeRegressor, GradientBoostingRegressor
-from fastboost.model.forest import Forest, TreeList
-from fastboost.records import NODE, Trees
+from fastboost.model.forest import Forest
+from fastboost.model.trees import NODE, TreeList, Trees
 
 
 def timed(call, budget=0.3):
@@ -54,7 +55,7 @@ def converted(booster, X, n_threads):
                 queue += [given["left_child"], given["right_child"]]
         trees.append(Trees(nodes, values, np.array([0, size]), np.array([0]), np.empty(0, "u8")))
     model = DecisionTreeRegressor(n_jobs=n_threads).fit(X[:2], [0, 1])
-    model._model = model._model._replace(forest=Forest(np.zeros(1), trees.finish(), 1, X.shape[1]))
+    model._model = replace(model._model, forest=Forest(np.zeros(1), trees.finish(), 1, X.shape[1]))
     return model
 
 

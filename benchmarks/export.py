@@ -62,10 +62,11 @@ def main():
         model = default_model(X, y, arguments.models and arguments.models / f"{name}.fastboost")
         X, predict = X[:N_ROWS], getattr(model, "predict_proba", model.predict)
         expected, seconds = predict(X).reshape(len(X), -1), timed(predict, X)[1]
-        forest, recipes = model._fitted.forest, model._fitted.recipes
+        forest, transforms = model._model.forest, model._model.transforms
+        n_keys = sum(len(transform.state().get("keys", ())) for transform in transforms)
         print(
             f"{name}: {forest.n_trees} trees, {len(forest.trees.nodes)} nodes, "
-            f"{len(recipes.columns)} derived, {len(recipes.keys)} keys, predict {seconds:.3f} s"
+            f"{sum(map(len, transforms))} derived, {n_keys} keys, predict {seconds:.3f} s"
         )
         for run in (in_onnxruntime, in_lightgbm):
             results, size, *times = run(model, X)

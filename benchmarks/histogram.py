@@ -5,9 +5,10 @@ from functools import partial
 
 import numpy as np
 
+from fastboost.backends.cpu.histogram import FIRST_MEMBER_CELL, add_rows
+from fastboost.backends.cpu.layout import FeatureGroups
 from fastboost.jit import aligned_zeros, kernel
-from fastboost.kernels.histogram import FIRST_MEMBER_CELL, add_rows
-from fastboost.records import FixedPoint, Panels
+from fastboost.tree.params import FixedPoint
 
 _N_ROWS = 500_000
 _MULTIPLY_CYCLES = 3  # on x86-64
@@ -35,7 +36,7 @@ def main():
     print(f"{1e-9 / cycle:.1f} GHz\n{'features':>8}{'bins':>6}{'all rows':>10}{'one in ten':>12}")
     for width, n_bins in (8, 255), (28, 255), (56, 255), (56, 32):
         codes = rng.integers(n_bins, size=(1, _N_ROWS * width), dtype=np.uint8)
-        panels = Panels(codes, np.array([0, width]), *[None] * 5)
+        panels = FeatureGroups(codes, np.array([0, width]), *[None] * 5)
         cycles = []
         for share in 1, 0.1:
             rows = np.flatnonzero(rng.random(_N_ROWS) < share).astype(np.uint32)

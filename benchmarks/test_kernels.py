@@ -5,20 +5,20 @@ import pytest
 
 from benchmarks.suite.tables import dense
 from fastboost import GradientBoostingClassifier
+from fastboost.backends.base import TreeSettings
+from fastboost.backends.cpu.backend import CpuBackend
+from fastboost.backends.cpu.stumps import CpuStumps
 from fastboost.data.binned import apply_bins
-from fastboost.data.bins import BinLimits, fit_bins
-from fastboost.data.presorted import presort
-from fastboost.data.sample import Sample
+from fastboost.data.binning import BinLimits, fit_bins
+from fastboost.data.dataset import Dataset
 from fastboost.data.table import DenseTable
 from fastboost.jit import kernel
-from fastboost.losses import LOSSES, Task
-from fastboost.records import GROWING_NODE, Constraints, TreeLimits
-from fastboost.rows.sorted import SortedRows
-from fastboost.rows.threads import ThreadRows
-from fastboost.training.crews import Crews
+from fastboost.objectives.base import OBJECTIVES, Task
+from fastboost.tree.params import GROWING_NODE, TreeLimits
+from fastboost.tree.stump.presort import presort
 
 X, _, y, _ = dense(200_000, 28)
-SAMPLE = Sample(DenseTable.of_matrix(X), y.astype(np.uint16), None)
+SAMPLE = Dataset(DenseTable.of_matrix(X), y.astype(np.uint16), None)
 BIN_LIMITS = BinLimits(max_bins=255, min_level_rows=10)
 
 
@@ -33,11 +33,17 @@ def binning():
     return fit_bins(SAMPLE.table, None, BIN_LIMITS, 1)
 
 
+def load(binning, n_leaves):
+    limits = TreeLimits(n_leaves, 99, 20, 0.0, 10, 0.0, 1.0, 0.0, 10.0, 0.1)
+    objective = OBJECTIVES["classifier"]["log_loss"](Task(1, 2))
+    rows, grower = CpuBackend().load([SAMPLE], binning, objective, TreeSettings(limits), 1)
+    rows.compute_gradients()
+    return rows, grower
+
+
 @pytest.fixture
 def rows(binning):
-    rows = ThreadRows([SAMPLE], binning, LOSSES["classifier"]["log_loss"](Task(1, 2, {})), 255, 1)
-    rows.differentiate()
-    return rows
+    return load(binning, 255)[0]
 
 
 def test_choose_bins(run):
@@ -49,33 +55,32 @@ def test_apply_bins(run, binning):
 
 
 def test_derivatives(run, rows):
-    run(rows.differentiate)
+    run(rows.compute_gradients)
 
 
 @kernel
-def _root_histogram(crew, tree, histogram):
-    crew.start(0)
-    crew.fill_histogram(tree, 0, histogram)
+def _root_histogram(builder, tree, histogram):
+    builder.start(0)
+    builder.fill_histogram(tree, 0, histogram)
 
 
 @kernel
-def _root_partition(crew, tree, histogram):
-    crew.start(0)
-    crew.split(tree, 0, 1, False, histogram)
+def _root_partition(builder, tree, histogram):
+    builder.start(0)
+    builder.split(tree, 0, 1, False, histogram)
 
 
 @pytest.mark.parametrize("step", [_root_histogram, _root_partition], ids=["histogram", "partition"])
 def test_root(run, rows, binning, step):
     tree = np.zeros(3, GROWING_NODE)
     tree[0]["left"], tree[0]["cut"] = 1, 100
-    run(step, rows.crews[0], tree, np.empty((2, binning.first_bin[-1]), np.int64))
+    run(step, rows.builders[0], tree, np.empty((2, binning.first_bin[-1]), np.int64))
 
 
 @pytest.mark.parametrize("n_leaves", [31, 255])
-def test_whole_tree(run, rows, binning, n_leaves):
-    limits = TreeLimits(n_leaves, 99, 20, 0.0, 10, 0.0, 1.0, 0.0, 10.0, 0.1)
-    crews, rounds = Crews(rows, binning, limits, Constraints(), seed=0), iter(range(10**9))
-    run(lambda: crews.grow_round(next(rounds)))
+def test_whole_tree(run, binning, n_leaves):
+    grower, rounds = load(binning, n_leaves)[1], iter(range(10**9))
+    run(lambda: grower.grow_trees(next(rounds)))
 
 
 def test_presort(run):
@@ -84,7 +89,7 @@ def test_presort(run):
 
 @pytest.mark.parametrize("gini", [True, False], ids=["gini", "error"])
 def test_stump_round(run, gini):
-    rows = SortedRows(SAMPLE, 2, gini, 1)
+    rows = CpuStumps(SAMPLE, 2, gini, 1)
 
     def one_round():
         stump = rows.best_stump()

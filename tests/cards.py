@@ -21,23 +21,25 @@ class _Simulated(np.ndarray):
     __cuda_array_interface__ = np.ndarray.__array_interface__
 
 
-def card_array(array):
+def gpu_array(array):
     from fastboost.jit.gpu.machine import xp
 
     return array.view(_Simulated) if IS_SIMULATED else xp.asarray(array)
 
 
 def compile_launches(path):
-    """Build, for a real card, each pickled (module, function, argument types). None is needed."""
+    """Build, for a real GPU, each pickled (module, function, argument types). None is needed."""
     from numba.cuda import dispatcher
 
-    from fastboost.cuda.scored import loss_on_card
+    from fastboost.backends.cuda.prediction import transform_on_gpu
+    from fastboost.backends.cuda.scores import loss_on_gpu
 
     dispatcher.get_current_device = lambda: SimpleNamespace(compute_capability=(9, 0))
     with open(path, "rb") as file:
         for module, name, kind in pickle.load(file):
             found = pkgutil.resolve_name(f"{module}:{name.partition('.')[0]}")
-            kernel = loss_on_card(found) if "." in name else found
+            on_gpu = transform_on_gpu if ".features." in module else loss_on_gpu
+            kernel = on_gpu(found) if "." in name else found
             entry, cubin = kernel.machine_code(kind, (9, 0))
             assert cubin.startswith(b"\x7fELF")
             print(name, len(cubin), bool(entry), flush=True)

@@ -9,7 +9,7 @@ import pandas as pd
 from distributed import LocalCluster
 from numpy.testing import assert_equal
 
-from fastboost.model.state import to_state
+from fastboost.model.io.state import to_state
 
 
 def local_cluster(n_workers, threads_per_worker=1, processes=True):
@@ -63,4 +63,4 @@ def beside(X, values):
 
 def assert_same_model(model, expected):
     """Every array and figure that a model file would hold."""
-    assert_equal(to_state(model._fitted), to_state(expected._fitted))
+    assert_equal(to_state(model._model), to_state(expected._model))

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 import fastboost
-from fastboost.model.state import FORMAT
+from fastboost.model.io.state import FORMAT
 from fastboost.vision import CascadeDetector
 
 FIXTURES = Path(__file__).parent / "fixtures"

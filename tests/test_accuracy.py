@@ -58,5 +58,5 @@ def test_fewer_bins_for_mostly_zero_features_keep_their_long_tails(min_rows, mon
         return np.mean((model.fit(X[:4000], y[:4000]).predict(X[4000:]) - y[4000:]) ** 2)
 
     thinned = error()
-    monkeypatch.setattr("fastboost.data.bins._SPARSE_SHARE", 0.0)
+    monkeypatch.setattr("fastboost.data.binning._SPARSE_SHARE", 0.0)
     assert thinned < 1.05 * error()

@@ -20,13 +20,12 @@ from fastboost import (
     load,
     reference,
 )
-from fastboost.data.sample import Sample
-from fastboost.data.sums import exact_sum
+from fastboost.data.dataset import Dataset
+from fastboost.data.splits import split_off
 from fastboost.data.table import DenseTable
-from fastboost.estimators.validation import split_off
-from fastboost.losses import LOSSES
-from fastboost.records import COUNT, MEAN, RECIPE
-from fastboost.training.statistics import Statistics
+from fastboost.features.target_encoding import COUNT, TargetEncoding
+from fastboost.numeric.sums import exact_sum
+from fastboost.objectives.base import OBJECTIVES
 
 MATCHED = {
     "n_estimators": 100,
@@ -100,12 +99,12 @@ def test_no_statistic_sees_its_own_target_or_a_validation_one(grouped):
     levels, residuals = rng.integers(5, size=60) * 1.0, rng.choice([-1.0, 1.0], (1, 60))
     groups = np.arange(60) // 3 if grouped else None
     table = DenseTable.of_columns([levels], np.ones(1, bool))
-    sample, columns = Sample(table, residuals[0], None, groups=groups), np.zeros(2, RECIPE)
-    columns["kind"] = MEAN, COUNT
-    parts = split_off(sample, 0.3, False, 0)
+    sample = Dataset(table, residuals[0], groups=groups)
+    encoding = TargetEncoding.of([(0, 0, 0), (0, 0, COUNT)])
+    parts = split_off(sample, 0.3, 0)
 
     def seen(residuals):
-        extended = Statistics(columns, sample._replace(residuals=residuals.T), 1).added_to(parts, 0)
+        extended = encoding.fit(sample.replace(residuals=residuals.T), 1).added_to(parts, 0)
         found = np.empty((2, 60))
         for part in extended:
             found[:, part.origins] = part.table.columns(1, 3).values.reshape(2, -1)
@@ -122,10 +121,10 @@ def test_no_statistic_sees_its_own_target_or_a_validation_one(grouped):
 
 @pytest.mark.parametrize("n_rows", [5, 70])
 def test_every_row_and_pair_of_rows_is_as_likely_to_be_held_out(n_rows):
-    sample = Sample(DenseTable.of_matrix(np.zeros((n_rows, 1))), np.zeros(n_rows), None)
+    sample = Dataset(DenseTable.of_matrix(np.zeros((n_rows, 1))), np.zeros(n_rows), None)
     held, size = np.zeros((3000, n_rows)), 2 * n_rows // 5
     for seed, marks in enumerate(held):
-        marks[split_off(sample, size, False, seed)[1].origins] = 1
+        marks[split_off(sample, size, seed)[1].origins] = 1
     chances = np.full((n_rows, n_rows), 0.4 * (size - 1) / (n_rows - 1))
     np.fill_diagonal(chances, 0.4)
     assert_allclose(held.T @ held / len(held), chances, atol=0.04)
@@ -148,8 +147,11 @@ def test_a_resumed_member_finds_its_columns_though_one_was_replaced(tmp_path):
 
 def test_members_hold_out_different_rows_and_never_a_whole_class():
     labels = np.repeat([0, 1, 2, 3], [300, 97, 2, 1])
-    sample = Sample(DenseTable.of_matrix(np.zeros((400, 1))), labels, None)
-    folds = [split_off(sample, 0.2, True, 0, fold=k) for k in range(4)]
+    sample = Dataset(DenseTable.of_matrix(np.zeros((400, 1))), labels, None)
+    folds = [
+        split_off(sample.replace(classes=np.unique(sample.targets)), 0.2, 0, fold=k)
+        for k in range(4)
+    ]
     assert all(len(set(train.targets)) == 4 for train, _ in folds)
     held = np.concatenate([validation.origins for _, validation in folds])
     assert len(set(held[held < 397])) == len(held[held < 397])
@@ -173,7 +175,7 @@ def test_values_that_the_user_sets_are_obeyed():
     model = GradientBoostingRegressor(**given, derived_columns=False, splitter="best").fit(X, y)
     assert given.items() <= model.chosen_.items()
     assert model.chosen_["derived_columns"] == []
-    nodes, _, roots, *_ = model._fitted.forest.trees
+    nodes, _, roots, *_ = model._model.forest.trees
     assert (np.diff(roots).max(), nodes["n_rows"].min() >= 40) == (5, True)
 
 
@@ -226,7 +228,7 @@ def test_constraints_hold():
 
 @pytest.mark.parametrize(
     "loss",
-    [*sorted(LOSSES["regressor"]), lambda y, raw: (raw - y, 1 + 0 * y, (raw - y) ** 2 / 2)],
+    [*sorted(OBJECTIVES["regressor"]), lambda y, raw: (raw - y, 1 + 0 * y, (raw - y) ** 2 / 2)],
     ids=lambda loss: str(loss)[:12],
 )
 def test_every_loss_learns_with_weights_and_offsets(loss):
@@ -308,9 +310,9 @@ def test_a_random_cut_is_any_that_parts_the_rows(seed):
     )
     settings |= {"n_estimators": 300, "learning_rate": 1e-6, "min_samples_leaf": 1}
     model = GradientBoostingRegressor(**settings, splitter="random", random_state=seed)
-    nodes = model.fit(np.nan_to_num(x), y)._fitted.forest.trees.nodes
+    nodes = model.fit(np.nan_to_num(x), y)._model.forest.trees.nodes
     values = np.unique(np.nan_to_num(x))
-    expected = list(map(reference.splits.between, values[:-1], values[1:]))
+    expected = list(map(reference.tree.between, values[:-1], values[1:]))
     assert_array_equal(np.unique(nodes["threshold"][nodes["left"] > 0]), expected)
 
 
@@ -367,7 +369,7 @@ def test_a_negative_loss_keeps_useful_columns(loss):
 
 
 def test_members_that_the_trials_add_get_every_row(monkeypatch):
-    monkeypatch.setattr("fastboost.estimators.automatic._MODEL_BYTES", 6_000_000)
+    monkeypatch.setattr("fastboost.auto.rules._MODEL_BYTES", 6_000_000)
     X, y = np.random.default_rng(0).normal(size=(2, 2500, 3))
     model = GradientBoostingRegressor().fit(X, y[:, 0])
     assert model.chosen_["n_members"] == 2

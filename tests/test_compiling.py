@@ -12,7 +12,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from fastboost import GradientBoostingRegressor
-from fastboost.jit import Pinned, Team, inner, kernel, parallel, shared, sources
+from fastboost.jit import RecordList, ThreadPool, inner, kernel, parallel, shared, sources
 
 pytestmark = [pytest.mark.kernels, pytest.mark.quick]
 
@@ -89,7 +89,7 @@ def test_an_entry_follows_a_record_that_its_module_never_imports(modules, is_pin
 
     def run(home, factor):
         pair = modules(home, RECORD.format(method=method, factor=factor)).Pair(1, 2)
-        return modules("caller", text).run, Pinned([pair]) if is_pinned else pair
+        return modules("caller", text).run, RecordList([pair]) if is_pinned else pair
 
     def is_kept(function, argument):
         cache, kinds = function._cache, (numba.typeof(argument),)
@@ -196,27 +196,27 @@ def test_bounds_checking_catches_an_index_wherever_it_is(where, monkeypatch):
     if "task" in where:
         tasks = parallel(mark)
 
-        def run(board, places, marks):
-            tasks(board, len(places), places, marks)
+        def run(job_slots, places, marks):
+            tasks(job_slots, len(places), places, marks)
     elif where == "kernel":
 
-        def run(board, places, marks):
+        def run(job_slots, places, marks):
             for place in places:
                 marks[place] = 1
     else:
         part = {"inner": inner, "shared": shared}[where](mark)
 
-        def run(board, places, marks):
+        def run(job_slots, places, marks):
             for task in range(len(places)):
                 part(task, places, marks)
 
     compiled, memory = kernel(run, cache=False), np.zeros(4)
     places = np.array([3, 1, 2] if where == "first task" else [0, 1, 3])
-    with Team(3) as team:
+    with ThreadPool(3) as pool:
         for _ in range(200):  # a task falls now to the leader, now to a helper
             with pytest.raises(IndexError):
-                compiled(team.board, places, memory[:3])
-        compiled(team.board, np.arange(3), memory[:3])
+                compiled(pool.job_slots, places, memory[:3])
+        compiled(pool.job_slots, np.arange(3), memory[:3])
     assert_array_equal(memory, [1, 1, 1, 0])
 
 

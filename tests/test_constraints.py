@@ -5,7 +5,7 @@ from scipy import sparse
 from tables import plain, with_levels, with_quantile
 
 from fastboost import GradientBoostingClassifier, GradientBoostingRanker, GradientBoostingRegressor
-from fastboost.losses import LOSSES
+from fastboost.objectives.base import OBJECTIVES
 
 GRID = np.concatenate([[-np.inf], np.linspace(-1, 11, 1000), [np.inf]])
 ESTIMATORS = {
@@ -17,7 +17,7 @@ ESTIMATORS = {
 
 @pytest.mark.parametrize("direction", [1, -1])
 @pytest.mark.parametrize(
-    ("kind", "loss"), [(kind, loss) for kind in LOSSES for loss in LOSSES[kind]]
+    ("kind", "loss"), [(kind, loss) for kind in OBJECTIVES for loss in OBJECTIVES[kind]]
 )
 def test_monotonic_for_every_loss_beside_missing_values_and_categories(kind, loss, direction):
     rng = np.random.default_rng(direction + 1)

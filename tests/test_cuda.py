@@ -1,4 +1,4 @@
-"""The GPU against the processor. Tables are tiny in the simulator, and larger on a real card."""
+"""The GPU against the processor. Tables are tiny in the simulator, and larger on a real GPU."""
 
 import os
 import pickle
@@ -11,7 +11,7 @@ import numba
 import numpy as np
 import pandas as pd
 import pytest
-from cards import IS_SIMULATED, card_array
+from cards import IS_SIMULATED, gpu_array
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
@@ -78,14 +78,14 @@ def raw(model, X):
 
 def assert_same_model(make, X, y, **arguments):
     on_processor = make(device="cpu").fit(X, y, **arguments)
-    on_card = make(device="cuda").fit(X, y, **arguments)
-    ours, theirs = on_card._fitted.forest, on_processor._fitted.forest
+    on_gpu = make(device="cuda").fit(X, y, **arguments)
+    ours, theirs = on_gpu._model.forest, on_processor._model.forest
     assert theirs.trees.nodes["left"].any()
     for own, other in zip((ours.base, *ours.trees), (theirs.base, *theirs.trees), strict=True):
         assert_array_equal(own, other)
     for name, curve in on_processor.history_.items():
-        assert_allclose(on_card.history_[name], curve, rtol=1e-11)
-    return on_card
+        assert_allclose(on_gpu.history_[name], curve, rtol=1e-11)
+    return on_gpu
 
 
 def regressor(**options):
@@ -157,7 +157,7 @@ def test_a_category_with_more_levels_than_a_byte_has_codes():
     X, y = with_text(300, 900 if IS_SIMULATED else N_ROWS)
     options = {"n_estimators": 1, "max_leaf_nodes": 2, "min_samples_leaf": 1}
     model = assert_same_model(regressor(**options if IS_SIMULATED else {}), X[["b"]], y)
-    assert model._fitted.forest.left_levels(0).size
+    assert model._model.forest.left_levels(0).size
 
 
 def test_the_automatic_fit_of_several_classes(monkeypatch):
@@ -168,7 +168,7 @@ def test_the_automatic_fit_of_several_classes(monkeypatch):
     assert model.chosen_["vector_leaves"]
     assert model.chosen_["derived_columns"]
     expected = model.predict_proba(X[:1000])
-    monkeypatch.setattr("fastboost.estimators.devices._FEWEST_CARD_ROWS", 1)
+    monkeypatch.setattr("fastboost.backends._FEWEST_GPU_ROWS", 1)
     monkeypatch.delattr("fastboost.model.forest.Forest.scores")
     assert_array_equal(model.predict_proba(X[:1000]), expected)
 
@@ -191,7 +191,7 @@ def test_the_huber_loss_agrees_to_rounding(weights):
 
 @pytest.mark.parametrize("loss", ["squared_error", "absolute_error"])
 def test_sampling_by_gradient_keeps_the_processors_rows(loss, monkeypatch):
-    monkeypatch.setattr("fastboost.rows.thinning._MILLION", N_ROWS)
+    monkeypatch.setattr("fastboost.boosting.learners._MILLION", N_ROWS)
     X, y = table()
     options = {"loss": loss, "n_estimators": 3 if IS_SIMULATED else 10}
     targets = np.column_stack([y, y**2])
@@ -212,7 +212,7 @@ def test_a_loss_that_numba_compiles():
 
 @pytest.mark.skipif(IS_SIMULATED, reason="the simulator runs any Python")
 def test_a_loss_that_only_the_processor_compiles_is_refused(monkeypatch):
-    monkeypatch.delattr("fastboost.cuda.holder.CardHolder.fit_bins")
+    monkeypatch.delattr("fastboost.data.dataset.Dataset.fit_bins")
     loss = numba.njit(lambda y, score: (np.logaddexp(score, y), 1.0))
     with pytest.raises(ValueError, match="cannot compile this loss"):
         regressor(loss=loss, device="cuda")().fit(*table())
@@ -252,36 +252,34 @@ def test_adaboost_on_a_perfect_feature_and_on_none():
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.int64])
-def test_arrays_on_the_card_stay_there(dtype, monkeypatch):
+def test_arrays_on_the_gpu_stay_there(dtype, monkeypatch):
     from fastboost.data import table as tables
 
     X, y = table()
     X = X.astype(dtype) if dtype == np.float32 else (9 * np.nan_to_num(X).clip(-9, 9)).astype(dtype)
-    for module in "data.bins", "cuda.holder":
-        monkeypatch.setattr(f"fastboost.{module}.SAMPLE_ROWS", N_ROWS // 3)
+    for name in "binning.SAMPLE_ROWS", "sketch._MOST_ROWS":
+        monkeypatch.setattr(f"fastboost.data.{name}", N_ROWS // 3)
     expected = raw(classifier()().fit(X, y > 0, uneven()), X)
     copied, copy = [], tables.on_host
     monkeypatch.setattr(
         tables, "on_host", lambda values: copied.append(len(values)) or copy(values)
     )
     model = classifier(device="cuda")().fit(
-        *map(card_array, (np.asfortranarray(X), y > 0, uneven()))
+        *map(gpu_array, (np.asfortranarray(X), y > 0, uneven()))
     )
-    assert_array_equal(raw(model, card_array(X)), expected)
-    assert copied == [N_ROWS // 3]
-    assert_array_equal(model.apply(card_array(X[:50])), model.apply(X[:50]))
+    assert_array_equal(raw(model, gpu_array(X)), expected)
+    assert copied == [N_ROWS // 3] * 2  # for the sketch of the rows, and for the bins
+    assert_array_equal(model.apply(gpu_array(X[:50])), model.apply(X[:50]))
 
 
 @pytest.mark.parametrize("make", [classifier(), regressor(), AdaBoostClassifier])
-def test_a_score_takes_targets_on_the_card(make):
+def test_a_score_takes_targets_on_the_gpu(make):
     X, y = table(n_rows=90)
     model, given = make().fit(X, y > 0), (y > 0, uneven(90))
-    only_on_card = (
-        [_Opaque(card_array(values)) for values in given]
-        if IS_SIMULATED
-        else map(card_array, given)
+    only_on_gpu = (
+        [_Opaque(gpu_array(values)) for values in given] if IS_SIMULATED else map(gpu_array, given)
     )
-    assert model.score(X, *only_on_card) == model.score(X, *given)
+    assert model.score(X, *only_on_gpu) == model.score(X, *given)
 
 
 def test_a_checkpoint_resumes_on_the_other_device(tmp_path):
@@ -300,19 +298,19 @@ def test_a_checkpoint_resumes_on_the_other_device(tmp_path):
         ({"device": "gpu"}, "device must be 'cpu' or 'cuda'"),
     ],
 )
-def test_what_the_card_lacks_is_refused_before_the_table_is_read(options, cause):
+def test_what_the_gpu_lacks_is_refused_before_the_table_is_read(options, cause):
     with pytest.raises(ValueError, match=cause):
         GradientBoostingRegressor(**{"device": "cuda"} | options).fit(None, None)
 
 
 def test_too_little_memory_is_refused_before_any_work(monkeypatch):
-    monkeypatch.setattr("fastboost.cuda.memory.free_bytes", lambda: 1e8)
-    monkeypatch.delattr("fastboost.cuda.holder.CardHolder.fit_bins")
+    monkeypatch.setattr("fastboost.jit.gpu.machine.free_bytes", lambda: 1e8)
+    monkeypatch.delattr("fastboost.data.dataset.Dataset.fit_bins")
     with pytest.raises(MemoryError, match=r"but 0\.1 GB is free"):
         regressor(device="cuda")().fit(*table())
 
 
-def run_without_a_card(*arguments):
+def run_without_a_gpu(*arguments):
     environment = os.environ | {"NUMBA_ENABLE_CUDASIM": "0", "CUDA_VISIBLE_DEVICES": ""}
     environment["PYTHONPATH"] = os.pathsep.join([str(ROOT), os.environ.get("PYTHONPATH", "")])
     done = subprocess.run(
@@ -337,10 +335,10 @@ except RuntimeError as error:
 @pytest.mark.parametrize(
     ("absent", "cause"), [([], "needs an NVIDIA GPU"), (["cupy"], 'pip install ".[cuda]"')]
 )
-def test_without_a_card_a_model_predicts_and_a_fit_says_why_not(absent, cause, tmp_path):
+def test_without_a_gpu_a_model_predicts_and_a_fit_says_why_not(absent, cause, tmp_path):
     model = regressor(device="cuda", n_estimators=1)().fit(*table())
     model.save(tmp_path / "model")
-    prediction, message = run_without_a_card(
+    prediction, message = run_without_a_gpu(
         "-c", _WITHOUT, tmp_path / "model", *absent
     ).splitlines()
     assert float(prediction) == model.predict(np.zeros((1, 3)))[0]
@@ -348,18 +346,18 @@ def test_without_a_card_a_model_predicts_and_a_fit_says_why_not(absent, cause, t
 
 
 @pytest.mark.skipif(not IS_SIMULATED, reason="the other tests compile them")
-def test_the_simulated_kernels_compile_for_a_real_card(monkeypatch, tmp_path):
-    from fastboost.jit.gpu.launch import CardKernel, kind_of
+def test_the_simulated_kernels_compile_for_a_real_gpu(monkeypatch, tmp_path):
+    from fastboost.jit.gpu.launch import GpuKernel, kind_of
 
-    launches, bind = {}, CardKernel.bind
+    launches, bind = {}, GpuKernel.bind
 
     def noting(kernel, n_blocks, *args, **options):
         launches[kernel._function.__module__, kernel._function.__qualname__] = kind_of(args)
         return bind(kernel, n_blocks, *args, **options)
 
-    monkeypatch.setattr(CardKernel, "bind", noting)
+    monkeypatch.setattr(GpuKernel, "bind", noting)
     X, y = table()
-    classifier(device="cuda", n_estimators=1)().fit(X, y > 0).predict(card_array(X))
+    classifier(device="cuda", n_estimators=1)().fit(X, y > 0).predict(gpu_array(X))
     (tmp_path / "launches").write_bytes(pickle.dumps([(*k, kind) for k, kind in launches.items()]))
-    built = run_without_a_card(ROOT / "tests" / "cards.py", tmp_path / "launches")
+    built = run_without_a_gpu(ROOT / "tests" / "cards.py", tmp_path / "launches")
     assert built.count("True") == len(launches) > 10

@@ -18,7 +18,8 @@ from sklearn.base import clone
 from tables import awkward, classes, plain
 
 import fastboost
-from fastboost.dask import GradientBoostingClassifier, GradientBoostingRegressor, share
+from fastboost.dask import GradientBoostingClassifier, GradientBoostingRegressor
+from fastboost.dask import worker as share
 
 X, Y = orders()
 TARGET = beside(X, Y)

@@ -13,7 +13,7 @@ from sklearn.base import clone
 from tables import classes, plain
 
 from fastboost.dask import GradientBoostingClassifier, GradientBoostingRegressor
-from fastboost.dask.shares import Shares
+from fastboost.dask.workers import Shares
 
 X, Y = orders()
 Y = beside(X, Y)

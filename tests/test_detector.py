@@ -13,7 +13,7 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.metrics import roc_auc_score
 
 import fastboost
-from fastboost.model.file import read_state, write_state
+from fastboost.model.io.file import read_state, write_state
 from fastboost.vision import CascadeDetector, pyramid
 from fastboost.vision.pixels import read_image
 from fastboost.vision.plotting import BoxDisplay, FeatureDisplay

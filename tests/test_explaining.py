@@ -1,6 +1,7 @@
 import pickle
 import sys
 import threading
+from dataclasses import replace
 from functools import cache
 from itertools import product
 from math import comb
@@ -20,11 +21,14 @@ from sklearn.linear_model import LogisticRegression
 from tables import awkward, classes, plain, with_levels
 
 import fastboost as fb
-from fastboost.data.derived import credited
+from fastboost.estimators.base import features_of
 from fastboost.explain import shapley
+from fastboost.features.arithmetic import PRODUCT, Arithmetic
+from fastboost.features.base import credited
+from fastboost.features.target_encoding import LEVEL_BITS, TargetEncoding
 from fastboost.model.forest import Forest
+from fastboost.model.trees import NODE, Trees
 from fastboost.plotting import ImportanceDisplay, ShapRowDisplay, ShapSummaryDisplay
-from fastboost.records import LEVEL_BITS, MEAN, NODE, PRODUCT, RECIPE, Recipes, Trees
 
 CITY = 'the "city"\n$'
 EXACT = {"rtol": 0, "atol": 1e-11}
@@ -64,20 +68,19 @@ def model(request):
 
 def with_derived_columns():
     """A model with the product of a and b, and a look-up by city."""
-    columns = np.zeros(2, RECIPE)
-    columns["kind"], columns["features"] = [PRODUCT, MEAN], [[0, 1], [3, 3]]
-    columns["scales"], columns["n_keys"] = 1, [0, 4]
-    recipes = Recipes(columns, np.arange(1, 5) * (2**LEVEL_BITS + 1), np.array([1.0, -2, 3, 0.5]))
+    product = Arithmetic([(PRODUCT, (0, 1), (0, 0), (1, 1))])
+    keys = np.arange(1, 5) * (2**LEVEL_BITS + 1)
+    by_city = TargetEncoding([((3, 3), 0, 0, 4, 0)], keys, [1.0, -2, 3, 0.5])
     model = fb.DecisionTreeRegressor(max_depth=1).fit(X, Y)
-    model._model = model._model._replace(recipes=recipes)
+    model._model = replace(model._model, transforms=(product, by_city))
     wide = fb.RandomForestRegressor(**SMALL, max_depth=5).fit(np.delete(encoded(model, X), 3, 1), Y)
     forest = wide._model.forest.renumbered(np.array([0, 1, 2, 4, 5]), 6)
-    model._model = model._model._replace(forest=forest)
+    model._model = replace(model._model, forest=forest)
     return model
 
 
 def encoded(model, X):
-    table = model._table(X)
+    table = features_of(model, X)
     return table.columns(0, table.n_features).values.reshape(table.n_features, -1).T
 
 
@@ -124,13 +127,13 @@ def by_definition(n, worth):
 
 
 def test_values_and_interactions_are_those_of_the_definition(model):
-    forest, recipes, rows = model._model.forest, model._model.recipes, encoded(model, X[:70])
+    forest, transforms, rows = model._model.forest, model._model.transforms, encoded(model, X[:70])
     values, pairs = by_definition(rows.shape[1], lambda known: expectation(forest, rows, known))
     found = model.shap_values(X[:70])
     assert found.shape == (70, 4, *raw(model, X).shape[1:])
-    assert_allclose(found, credited(values, recipes, 1).squeeze(), **EXACT)
+    assert_allclose(found, credited(values, transforms, 1).squeeze(), **EXACT)
     assert_allclose(found.sum(axis=1) + model.expected_value_, raw(model, X[:70]), **EXACT)
-    pairs = credited(credited(pairs, recipes, 1), recipes, 2)
+    pairs = credited(credited(pairs, transforms, 1), transforms, 2)
     assert_allclose(model.shap_interaction_values(X[:70]), pairs.squeeze(), **EXACT)
     assert_allclose(model.shap_interaction_values(X[:1])[0], pairs.squeeze()[0], **EXACT)
     assert_allclose(model.shap_values(X[:1]), found[:1], **EXACT)
@@ -144,7 +147,7 @@ def test_values_against_a_background_are_those_of_the_definition(model):
         scores = expectation(model._model.forest, mixtures, np.ones_like(known))
         return scores.reshape(20, 100, -1).mean(axis=1)
 
-    values = credited(by_definition(rows.shape[1], worth)[0], model._model.recipes, 1)
+    values = credited(by_definition(rows.shape[1], worth)[0], model._model.transforms, 1)
     found = model.shap_values(X[:20], background=X[200:])
     assert_allclose(found, values.squeeze(), **EXACT)
     base = raw(model, X[200:]).mean(axis=0)
@@ -186,7 +189,7 @@ def test_a_path_of_hundreds_of_features_stays_exact():
     nodes["n_rows"][::2], nodes["n_rows"][1::2], values[-1] = 99, 1, 1
     trees = Trees(nodes, values, np.array([0, len(nodes)]), np.array([0]), np.empty(0, np.uint64))
     model = fb.DecisionTreeRegressor().fit(np.eye(2, n), [0, 1])
-    model._model = model._model._replace(forest=Forest(np.zeros(1), trees, 1, n))
+    model._model = replace(model._model, forest=Forest(np.zeros(1), trees, 1, n))
     ones = np.ones((1, n))
     for rows in ones, np.ones((2, n)):
         assert_allclose(model.shap_values(rows), (1 - 0.99**n) / n, rtol=1e-11)
@@ -229,7 +232,7 @@ def test_ctrl_c_stops_every_thread(monkeypatch):
             raise KeyboardInterrupt
         interrupted.wait(0.01)
 
-    monkeypatch.setattr(shapley.background, "add_against", kernel)
+    monkeypatch.setattr(shapley, "add_against", kernel)
     monkeypatch.setattr(shapley, "_WORK_PER_CALL", 1)
     model = pickle.loads(pickle.dumps(fitted("forest"))).set_params(n_jobs=2)
     with pytest.raises(KeyboardInterrupt):

@@ -202,7 +202,7 @@ def test_lightgbm_reads_a_frame_of_categories():
 def test_rows_of_a_matrix_on_and_beside_each_threshold():
     X = np.c_[a, FRAME["c d"], np.where(b > 0, 1, -np.inf), shop * 3]
     model = Regressor(categorical_features=[3]).fit(X, Y + 5 * (b > 0))
-    nodes = model._fitted.forest.trees.nodes
+    nodes = model._model.forest.trees.nodes
     splits = nodes[(nodes["left"] > 0) & (nodes["n_words"] == 0)].repeat(9)
     rows, cuts = X[: len(splits)].copy(), splits["threshold"]
     with np.errstate(all="ignore"):

@@ -10,13 +10,14 @@ from sklearn.metrics import balanced_accuracy_score, r2_score
 from tables import awkward, classes, plain, with_levels
 
 from fastboost import DecisionTreeRegressor, RandomForestClassifier, RandomForestRegressor, load
-from fastboost.data.sample import Sample
+from fastboost.data.dataset import Dataset
+from fastboost.estimators.base import features_of
 from fastboost.model import forest
-from fastboost.training.bagging import Bags
+from fastboost.tree.cart.random_forest import Bootstrap
 
 
 def bags_of(model, y):
-    bags = Bags(Sample(None, y, None), len(y), model._fitted.seed)
+    bags = Bootstrap(Dataset(None, y, None), len(y), model._model.record.seed)
     return np.array([bags.counts(tree) for tree in range(model.n_estimators)])
 
 
@@ -39,7 +40,7 @@ def test_bins_leave_no_two_values_together_for_good(max_bins):
 @pytest.mark.parametrize("seed", range(4))
 def test_rows_are_drawn_in_proportion_to_their_weights(seed):
     weights = np.random.default_rng(seed).exponential(size=40) ** (2 * seed)
-    bags = Bags(Sample(None, weights, weights), 1000, seed)
+    bags = Bootstrap(Dataset(None, weights, weights), 1000, seed)
     counts = np.array([bags.counts(tree) for tree in range(1000)])
     expected = weights / weights.sum() * 10**6
     spread = np.maximum(np.sqrt(expected), counts.std(axis=0) * np.sqrt(1000))
@@ -131,7 +132,7 @@ def test_walking_and_replaying_reach_the_same_leaves(seed, monkeypatch):
     results = []
     for fewest in 1, 10**9:
         monkeypatch.setattr(forest, "_FEWEST_REPLAYED_ROWS", fewest)
-        assert model._fitted.forest.replays(model._table(X)) == (fewest == 1)
+        assert model._model.forest.replays(features_of(model, X)) == (fewest == 1)
         results.append(np.hstack([model.apply(X), model.predict_proba(X)]))
     assert_array_equal(*results)
 

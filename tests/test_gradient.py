@@ -9,10 +9,10 @@ from tables import awkward, classes, plain
 
 import fastboost
 from fastboost import GradientBoostingClassifier, GradientBoostingRegressor
-from fastboost.data.sample import Sample
+from fastboost.backends.cpu import grower as builders
+from fastboost.data.dataset import Dataset
+from fastboost.data.splits import split_off
 from fastboost.data.table import DenseTable
-from fastboost.estimators.validation import split_off
-from fastboost.training import crews
 
 
 @pytest.mark.parametrize("sizes", [[2000, 200, 5, 5, 2], [5000, 3]], ids=str)
@@ -52,7 +52,7 @@ def test_a_tree_with_no_leaf_limit_fits_every_row():
 def test_short_memory_for_histograms_changes_nothing(gradient, monkeypatch, n_histograms):
     X, y = plain(2000)
     expected = gradient.fit_scores(X, y)
-    monkeypatch.setattr(crews, "HISTOGRAM_BYTES", n_histograms * 16 * 4 * 256)
+    monkeypatch.setattr(builders, "HISTOGRAM_BYTES", n_histograms * 16 * 4 * 256)
     assert_array_equal(gradient.fit_scores(X, y), expected)
 
 
@@ -148,7 +148,9 @@ def test_the_lone_row_of_a_class_is_trained_on():
     assert model.predict_proba(X).shape == (12_000, 3)
     assert model.predict_proba(X)[-1, 2] > 1e-5
     for seed in range(20):
-        validation = split_off(Sample(DenseTable.of_matrix(X), y, None), 6000, True, seed)[1]
+        validation = split_off(
+            Dataset(DenseTable.of_matrix(X), y, classes=np.unique(y)), 6000, seed
+        )[1]
         assert_allclose(np.bincount(validation.targets), [3000, 3000], atol=1)
 
 

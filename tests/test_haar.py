@@ -5,9 +5,9 @@ from skimage.feature import haar_like_feature
 from skimage.transform import integral_image
 
 from fastboost import AdaBoostClassifier
-from fastboost.training.adaboost import Settings, boost
+from fastboost.boosting.adaboost import AdaBoostSettings, boost_classes
 from fastboost.vision import KINDS, haar_features, haar_values, integral_images, normalize_contrast
-from fastboost.vision.stumps import HaarStumps, Labelled
+from fastboost.vision.stage import HaarStumps, Labelled
 
 pytestmark = pytest.mark.kernels
 
@@ -64,7 +64,7 @@ def test_stumps_on_computed_features_are_those_on_the_whole_table():
     windows = generator.integers(-9, 9, (300, 6, 7)).astype(float)
     labels = (windows[:, 2:4].sum(axis=(1, 2)) > generator.normal(0, 9, 300)).astype(np.int64)
     voters = HaarStumps([Labelled(windows, labels)] * 2, features, 20, 1)
-    forest, _ = boost(voters, [voters.train], 2, Settings(20, 1, False, None, 0, 1), lambda **_: 0)
+    forest, _ = boost_classes(voters, [voters.train], 2, AdaBoostSettings(20, 1, 1))
 
     X = haar_values(windows, features)
     whole = AdaBoostClassifier(n_estimators=20).fit(X, labels)

@@ -16,8 +16,10 @@ from sklearn.linear_model import LinearRegression
 from sklearn.tree import ExtraTreeClassifier
 
 import fastboost as fb
-from fastboost.estimators import conformal
-from fastboost.model.spread import Spread
+from fastboost import conformal
+from fastboost.model.calibration import ErrorScale
+from fastboost.model.io.file import read_state, write_state
+from fastboost.model.trees import NODE
 
 Regressor = partial(fb.GradientBoostingRegressor, n_estimators=30, max_leaf_nodes=6, n_jobs=1)
 Classifier = partial(fb.GradientBoostingClassifier, n_estimators=20, max_leaf_nodes=6, n_jobs=1)
@@ -100,7 +102,7 @@ def test_one_calibration_covers_at_every_level_with_nested_answers(model):
 
 def test_calibration_is_kept_whole(model, tmp_path):
     twins = [pickle.loads(pickle.dumps(model)), copy.deepcopy(model)]
-    if not model._is_foreign:
+    if not model._model.is_external:
         model.save(tmp_path / "model")
         twins.append(fb.load(tmp_path / "model"))
     for twin in twins:
@@ -139,8 +141,10 @@ def test_widths_follow_the_noise_and_beat_a_constant(plain):
 
 
 def test_no_scored_row_teaches_the_spread(plain, monkeypatch):
-    taught, fit = [], conformal.fit_spread
-    monkeypatch.setattr(conformal, "fit_spread", lambda *a: taught.extend(a[2][:, 0]) or fit(*a))
+    taught, fit = [], conformal.fit_error_scale
+    monkeypatch.setattr(
+        conformal, "fit_error_scale", lambda *a: taught.extend(a[2][:, 0]) or fit(*a)
+    )
     X, y = X_CAL[:300], Y_CAL[:300]
     is_scored = ~np.isin(y - plain.calibrate(X, y).predict(X), taught)
     assert is_scored.sum() == 200
@@ -159,7 +163,7 @@ def test_coverage_holds_on_average_over_small_calibrations(plain, n_rows):
 
 def test_bounds_invert_scores():
     rng = np.random.default_rng(0)
-    spread, logs = Spread(None, rng.uniform(-0.75, 0.75, 500)), rng.normal(size=(1, 500)) * 50
+    spread, logs = ErrorScale(None, rng.uniform(-0.75, 0.75, 500)), rng.normal(size=(1, 500)) * 50
     errors = rng.standard_cauchy((1, 500)) * np.exp(logs)
     bounds = spread.bounds(0 * errors, logs, spread.scores(errors, logs))
     assert inside(bounds, errors).all()
@@ -291,36 +295,35 @@ def test_a_frames_levels_set_the_width(on_frame):
 @pytest.mark.parametrize(
     ("name", "damage"),
     [
-        ("left", lambda v: v * 3),
-        ("left", lambda v: v + 0.5),
         ("feature", lambda v: v + 100),
         ("feature", lambda v: v[:1]),
-        ("first_word", lambda v: v + 1e6),
+        ("left", lambda v: v * 3),
+        ("first_word", lambda v: v + 10**6),
         ("n_words", lambda v: v + 1),
-        ("level_sets", lambda v: v[:0]),
         ("roots", lambda v: v[:-1]),
-        ("roots", lambda v: v * np.nan),
+        ("level_sets", lambda v: v[:0]),
+        ("threshold", lambda v: v * np.nan),
         ("values", lambda v: np.hstack([v, v])),
         ("base", lambda v: v[:0]),
         ("leans", lambda v: v + 2),
         ("scores", lambda v: -v),
-        ("scores", lambda v: v[0, 0]),
+        ("scores", lambda v: v[0]),
         ("scores", lambda v: v * np.nan),
-        ("coverages", lambda v: v[:, 1:]),
+        ("coverages", lambda v: v[1:]),
         ("coverages", lambda v: v * 2),
-        *[(name, None) for name in ("left", "leans", "scores", "has_offsets")],
+        *[(name, None) for name in ("left", "leans", "scores")],
     ],
 )
 def test_a_damaged_calibration_is_refused(on_frame, tmp_path, name, damage):
-    model = copy.copy(on_frame[0])
-    extras = dict(model._model.extras)
-    values = extras.pop(f"calibration.{name}")
+    on_frame[0].save(path := tmp_path / "model")
+    state = read_state(path)
+    kind = NODE[name] if name in NODE.names else "<i8" if name == "roots" else "<f8"
+    values = np.frombuffer(state["arrays"].pop(f"calibration.{name}"), kind)
     if damage:
-        extras[f"calibration.{name}"] = np.array(damage(values))
-    model._model = model._model._replace(extras=extras)
-    model.save(tmp_path / "model")
-    with pytest.raises(ValueError, match="calibration is damaged"):
-        fb.load(tmp_path / "model")
+        state["arrays"][f"calibration.{name}"] = damage(values).tobytes()
+    write_state(state, path)
+    with pytest.raises(ValueError, match="model is damaged"):
+        fb.load(path)
 
 
 @pytest.mark.parametrize("coverage", [0, 1, 90, np.nan, "0.9", None, [0.9]])

@@ -8,23 +8,24 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse, special
 from tables import awkward, classes, with_levels
 
-from fastboost.data.bins import BinLimits, fit_bins
+from fastboost.backends.base import TreeSettings
+from fastboost.backends.cpu.backend import CpuBackend
+from fastboost.backends.cpu.grower import make_growth
+from fastboost.data.binning import BinLimits, fit_bins
+from fastboost.data.dataset import Dataset
 from fastboost.data.inputs import Input
-from fastboost.data.sample import Sample
 from fastboost.data.schema import learn_schema
 from fastboost.data.sorting import sorted_columns
 from fastboost.data.table import DenseTable
-from fastboost.jit import Team, kernel
-from fastboost.kernels import splits
-from fastboost.kernels.derivatives import Blocks, Targets
-from fastboost.kernels.quantile import weighted_quantile
-from fastboost.kernels.screen import could_outrank
-from fastboost.losses import LOSSES, Task
-from fastboost.records import GROWING_NODE, Constraints, FixedPoint, TreeLimits
+from fastboost.jit import ThreadPool, kernel
+from fastboost.numeric.quantile import weighted_quantile
+from fastboost.objectives.base import OBJECTIVES, Task
+from fastboost.objectives.derivatives import Blocks, RowArrays
 from fastboost.reference import bins as reference_bins
-from fastboost.rows.threads import ThreadRows
-from fastboost.training.crews import Crews, make_growth
-from fastboost.training.grower import grow
+from fastboost.tree import gain
+from fastboost.tree.gain import could_outrank
+from fastboost.tree.hist.grower import grow
+from fastboost.tree.params import GROWING_NODE, FixedPoint, TreeLimits
 
 pytestmark = [pytest.mark.kernels, pytest.mark.quick]
 
@@ -55,23 +56,23 @@ def test_binning(seed, max_bins):
 def evaluate(loss, y, scores, weights):
     """A loss's kernel, with a block for each row: the losses, gradients and hessians."""
     n_outputs, n_rows = scores.shape
-    parameters = loss.parameters([Sample(None, y, weights)])
-    rows = Targets(y[None], weights, scores, np.empty((n_outputs, 2 * n_rows)), parameters)
+    parameters = loss.parameters([Dataset(None, y, weights)])
+    rows = RowArrays(y[None], weights, scores, np.empty((n_outputs, 2 * n_rows)), parameters)
     sizes = np.empty((n_outputs, 2, n_rows))
     blocks = Blocks(np.arange(n_rows + 1), np.empty(n_rows), sizes, np.empty((1, 2, 1)))
-    loss.differentiate(Team(1).board, rows, blocks)
+    loss.differentiate(ThreadPool(1).job_slots, rows, blocks)
     assert_array_equal(sizes[:, 0], np.abs(rows.derivatives[:, ::2]))
     return blocks.losses, rows.derivatives[:, ::2], rows.derivatives[:, 1::2]
 
 
 @pytest.mark.parametrize(
     ("name", "n_classes"),
-    [(name, 0) for name in LOSSES["regressor"]]
+    [(name, 0) for name in OBJECTIVES["regressor"]]
     + [("log_loss", 2), ("log_loss", 5), ("exponential", 2)],
 )
 def test_derivatives_are_those_of_the_loss(name, n_classes):
     options = {"quantile": [0.2, 0.9], "alpha": 0.6, "power": 1.3}
-    loss = LOSSES["classifier" if n_classes else "regressor"][name](Task(1, n_classes, options))
+    loss = OBJECTIVES["classifier" if n_classes else "regressor"][name](Task(1, n_classes, options))
     rng, h = np.random.default_rng(0), 1e-6
     y = (
         rng.integers(n_classes, size=300).astype(np.uint16)
@@ -95,7 +96,10 @@ def test_derivatives_are_those_of_the_loss(name, n_classes):
 @pytest.mark.parametrize("spread", [1, 30, 1000])
 @pytest.mark.parametrize("n_classes", [2, 5])
 def test_log_loss_keeps_its_digits_at_any_score(n_classes, spread):
-    loss, rng = LOSSES["classifier"]["log_loss"](Task(1, n_classes, {})), np.random.default_rng(0)
+    loss, rng = (
+        OBJECTIVES["classifier"]["log_loss"](Task(1, n_classes, {})),
+        np.random.default_rng(0),
+    )
     y, scores = rng.integers(n_classes, size=300), spread * rng.normal(size=(loss.n_outputs, 300))
     full = np.vstack([0 * scores, scores]) if n_classes == 2 else scores
     losses = evaluate(loss, y.astype(np.uint16), scores, np.ones(300))[0]
@@ -115,9 +119,9 @@ def test_a_weighted_quantile_is_that_of_the_repeated_values(seed):
 @partial(kernel, cache=False)
 def screen_own_best(gradients, packed, node, units, limits):
     """A feature's best rank, and whether it passes the screen for that and for a higher one."""
-    objective = splits.objective_in(units, limits)
-    parent = splits.parent_of(node, objective)
-    rank = splits.best_cut(gradients, packed, parent, None, objective)[0]
+    objective = gain.gain_params(units, limits)
+    parent = gain.parent_of(node, objective)
+    rank = gain.best_cut(gradients, packed, parent, None, objective)[0]
     own = could_outrank(gradients, packed, parent, objective, rank)
     return own, could_outrank(gradients, packed, parent, objective, rank + 2**48)
 
@@ -178,8 +182,8 @@ class NumpyRows:
 
     def fill_histogram(self, tree, node, histogram):
         histogram[:] = 0
-        for plane, sums in zip(histogram, self.sums, strict=True):
-            for bins, own in zip(self.bins, np.split(plane, self.first_bin[1:-1]), strict=True):
+        for channel, sums in zip(histogram, self.sums, strict=True):
+            for bins, own in zip(self.bins, np.split(channel, self.first_bin[1:-1]), strict=True):
                 np.add.at(own, bins[self.rows[node]], sums[self.rows[node]])
                 own[:] = own.cumsum()
 
@@ -217,25 +221,20 @@ def test_threads_and_a_numpy_holder_give_the_grower_the_same_integers(table, see
         max_step=10.0,
         learning_rate=0.1,
     )
-    sample = Sample(encoded, classes(y).astype(np.uint16), None)
-    rows = ThreadRows(
-        [sample],
-        binning,
-        LOSSES["classifier"]["log_loss"](Task(1, 2, {})),
-        limits.max_leaves,
-        n_threads,
-    )
-    crews, crew = Crews(rows, binning, limits, Constraints(), seed=0), rows.crews[0]
-    with rows.team:
-        crew.scores[0, : len(y)] = before = np.random.default_rng(seed).normal(size=len(y))
-        rows.differentiate()
-        fast = np.frombuffer(crews.grow_round(0)[0], GROWING_NODE)
-        units = FixedPoint(*crew.scales[0], crew.count_bits)
-        holder = NumpyRows(columns, binning, crew.derivatives[0].reshape(-1, 2)[: len(y)], units)
-        growth = make_growth(rows, binning, limits, Constraints())
+    sample = Dataset(encoded, classes(y).astype(np.uint16), None)
+    objective, settings = OBJECTIVES["classifier"]["log_loss"](Task(1, 2)), TreeSettings(limits)
+    rows, grower = CpuBackend().load([sample], binning, objective, settings, n_threads)
+    builder = rows.builders[0]
+    with rows.pool:
+        builder.scores[0, : len(y)] = before = np.random.default_rng(seed).normal(size=len(y))
+        rows.compute_gradients()
+        fast = np.frombuffer(grower.grow_trees(0)[0], GROWING_NODE)
+        units = FixedPoint(*builder.scales[0], builder.count_bits)
+        holder = NumpyRows(columns, binning, builder.derivatives[0].reshape(-1, 2)[: len(y)], units)
+        growth = make_growth(binning, settings, rows.features_by_task, rows.pool.job_slots)
         slow = growth.tree[: grow.py_func(holder, growth, 0, 0)]
 
     assert len(fast) == 2 * limits.max_leaves - 1
     for field in "left", "gradient", "packed", "value":
         assert_array_equal(fast[field], slow[field])
-    assert_array_equal(crew.scores[0, : len(y)], before + holder.scores)
+    assert_array_equal(builder.scores[0, : len(y)], before + holder.scores)

@@ -26,7 +26,7 @@ from fastboost import (
     GradientBoostingRegressor,
     reference,
 )
-from fastboost.losses import LOSSES
+from fastboost.objectives.base import OBJECTIVES
 
 
 def coarse(n_rows=600):
@@ -214,7 +214,7 @@ def test_r2_on_targets_that_it_can_fit_exactly():
 
 
 @pytest.mark.parametrize("learner", [None, KNeighborsRegressor(40)], ids=repr)
-@pytest.mark.parametrize("loss", sorted(set(LOSSES["regressor"]) - {"huber"}))
+@pytest.mark.parametrize("loss", sorted(set(OBJECTIVES["regressor"]) - {"huber"}))
 def test_the_line_search_finds_the_least_loss(loss, learner):
     X, y = plain()
     settings = with_quantile(loss, 0.8) | {"line_search": True, "estimator": learner}

@@ -13,9 +13,9 @@ from tables import classes, plain, with_quantile
 
 import fastboost
 from fastboost import GradientBoostingClassifier, GradientBoostingRegressor
-from fastboost.losses import LOSSES
+from fastboost.objectives.base import OBJECTIVES
 
-every_loss = pytest.mark.parametrize("loss", LOSSES["regressor"])
+every_loss = pytest.mark.parametrize("loss", OBJECTIVES["regressor"])
 
 
 def regressor(loss, **parameters):

@@ -11,6 +11,7 @@ from scipy import sparse
 from tables import awkward, classes, plain
 
 from fastboost import GradientBoostingClassifier, GradientBoostingRegressor
+from fastboost.estimators.base import features_of
 
 pytestmark = [pytest.mark.kernels, pytest.mark.quick]
 
@@ -29,7 +30,7 @@ def test_a_row_goes_down_more_trees_than_a_block_holds():
     X, y = plain(200)
     model = GradientBoostingClassifier(n_estimators=200).fit(X, classes(y, 3))
     assert_array_equal(model.predict_proba(X[:1]), model.predict_proba(X)[:1])
-    twin = copy.deepcopy(model._fitted.forest)
+    twin = copy.deepcopy(model._model.forest)
     assert "_pinned" not in vars(twin)  # it holds the original's addresses
 
 
@@ -99,6 +100,6 @@ def test_stages_are_the_shorter_models_however_many_are_held(n_held, monkeypatch
     X, y = plain(500)
     monkeypatch.setattr("fastboost.model.forest._STAGED_SCORES", n_held)
     model = GradientBoostingClassifier(n_estimators=10).fit(X, classes(y, 3))
-    forest, stages = model._fitted.forest, list(model.staged_decision_function(X))
-    expected = [forest.first_rounds(n + 1).scores(model._table(X), 1) for n in range(10)]
+    forest, stages = model._model.forest, list(model.staged_decision_function(X))
+    expected = [forest.first_rounds(n + 1).scores(features_of(model, X), 1) for n in range(10)]
     assert_array_equal(stages, expected)

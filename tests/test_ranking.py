@@ -9,10 +9,10 @@ from sklearn.model_selection import GroupKFold, cross_val_score
 from tables import classes, plain
 
 from fastboost import GradientBoostingRanker
-from fastboost.data.sample import Sample
-from fastboost.jit import Team
-from fastboost.kernels.derivatives import Blocks, Targets
-from fastboost.losses import LOSSES, Task
+from fastboost.data.dataset import Dataset
+from fastboost.jit import ThreadPool
+from fastboost.objectives.base import OBJECTIVES, Task
+from fastboost.objectives.derivatives import Blocks, RowArrays
 
 
 def searches(seed=0, n_rows=3000):
@@ -24,18 +24,18 @@ def searches(seed=0, n_rows=3000):
 def test_lambdas_are_the_derivatives_of_the_weighted_pair_losses(n_rows):
     rng = np.random.default_rng(n_rows)
     y, scores = np.sort(rng.integers(4, size=n_rows)) * 1.0, rng.normal(size=n_rows)
-    loss = LOSSES["ranker"]["lambdarank"](Task(1, 0, {"ndcg_at": 5}))
-    rows = Targets(
+    loss = OBJECTIVES["ranker"]["lambdarank"](Task(1, 0, {"ndcg_at": 5}))
+    rows = RowArrays(
         y[None],
         np.empty(0),
         scores[None],
         np.empty((1, 2 * n_rows)),
-        loss.parameters([Sample(None, y, None)]),
+        loss.parameters([Dataset(None, y, None)]),
     )
     blocks = Blocks(
         np.array([0, n_rows]), np.empty(1), np.empty((1, 2, 1)), np.empty((1, 8, n_rows))
     )
-    loss.differentiate(Team(1).board, rows, blocks)
+    loss.differentiate(ThreadPool(1).job_slots, rows, blocks)
 
     places = (-scores).argsort().argsort()
     gains, discounts = 2**y - 1, 1 / np.log2(places + 2)

@@ -20,9 +20,9 @@ from tables import classes, plain, with_levels
 
 import fastboost
 from fastboost import AdaBoostClassifier, GradientBoostingClassifier, GradientBoostingRegressor
+from fastboost.backends.cpu import grower as builders
+from fastboost.boosting.callbacks import Progress
 from fastboost.jit import thread_count, threads
-from fastboost.training import crews
-from fastboost.training.progress import Progress
 
 posix = pytest.mark.skipif(sys.platform != "linux", reason="needs fork and signals")
 
@@ -181,16 +181,16 @@ def test_ctrl_c_reaches_into_a_long_tree(monkeypatch):
         GradientBoostingRegressor(n_estimators=1, max_leaf_nodes=None, min_samples_leaf=1),
         [],
     )
-    grow_trees = crews._grow_trees
+    grow_trees = builders._grow_trees
 
-    def interrupted(board, pinned, *arguments):
+    def interrupted(job_slots, pinned, *arguments):
         time.sleep(0.1)  # until the main thread waits for this one
         signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
-        grow_trees(board, pinned, *arguments)
+        grow_trees(job_slots, pinned, *arguments)
         sizes.append(np.count_nonzero(pinned[0].growth.tree["n_rows"]))
 
     interrupted.compile = grow_trees.compile
-    monkeypatch.setattr(crews, "_grow_trees", interrupted)
+    monkeypatch.setattr(builders, "_grow_trees", interrupted)
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # a runner may ignore it
     with pytest.raises(KeyboardInterrupt):
         model.fit(X, y)
@@ -209,8 +209,8 @@ def package_copy(tmp_path):
 # One small kernel, whose callee lies in another file.
 SORT = """
 import numpy as np
-from fastboost.kernels.sorting import pack_keys
-from fastboost.records import Columns
+from fastboost.data.sorting import pack_keys
+from fastboost.data.source import Columns
 keys = np.empty(1, np.int64)
 pack_keys(Columns(np.array([0, 1]), np.ones(1, {dtype!r}), keys), 0, keys)
 print(np.int64(keys[0]).view(float), sum(pack_keys.stats.cache_hits.values()))
@@ -221,7 +221,7 @@ def test_the_cache_is_used_but_never_stale(package_copy):
     script = SORT.format(dtype="f8")
     assert output(run_python(script, package_copy)) == "1.0 0"
     assert output(run_python(script, package_copy)) == "1.0 1"
-    callee = package_copy / "fastboost/kernels/heap.py"
+    callee = package_copy / "fastboost/numeric/heap.py"
     callee.write_text(callee.read_text().replace("value + 0.0", "value + 1.0"))
     assert output(run_python(script, package_copy)) == "2.0 0"
 
@@ -263,7 +263,7 @@ def test_holding_bins_only_once_never_changes_the_model(n_jobs, monkeypatch, tmp
         return file_bytes(model, tmp_path)
 
     twice = fitted()
-    monkeypatch.setattr("fastboost.data.shed.FEWEST_CELLS", 0)
+    monkeypatch.setattr("fastboost.backends.cpu.column_cache.FEWEST_CELLS", 0)
     assert fitted() == twice
 
 

@@ -22,7 +22,7 @@ from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 from tables import plain
 
 import fastboost
-from fastboost.model.state import FORMAT
+from fastboost.model.io.state import FORMAT
 
 KINDS = [
     "adaboost",
@@ -118,10 +118,10 @@ def test_detectors_of_every_released_format_open(number):
         assert_allclose(model.decision_function(windows()[0])[:30], expected, atol=1e-9)
 
 
-def test_a_pickle_names_only_the_public_class(model):
+def test_a_pickle_names_no_internal_module(model):
     operations = list(pickletools.genops(pickle.dumps(model, protocol=2, fix_imports=False)))
     names = {argument for op, argument, _ in operations if op.name == "GLOBAL"}
-    assert names - {"_codecs encode", "builtins bytes"} == {f"fastboost {type(model).__name__}"}
+    assert names - {"_codecs encode", "builtins bytes"} == {"fastboost new_estimator"}
 
 
 def test_numpy_values_as_parameters_and_labels(classifier, tmp_path):
@@ -247,7 +247,7 @@ def test_well_formed_files_with_wrong_contents_are_refused_or_safe(model, path):
         fitted_attributes_or_absent(loaded)
         with contextlib.suppress(ValueError):  # the columns may no longer match
             assert len(loaded.predict(X)) == 70
-            assert loaded.apply(X).max() < np.diff(model._fitted.forest.trees.roots).max()
+            assert loaded.apply(X).max() < np.diff(model._model.forest.trees.roots).max()
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 10e6

@@ -43,7 +43,7 @@ def test_a_sample_shapes_the_tree_and_all_rows_set_its_leaves(loss, centre):
     leaves, predictions = model.apply(X)[:, 0], model.predict(X)
     for leaf in np.unique(leaves):
         assert_allclose(predictions[leaves == leaf], centre(y[leaves == leaf]), atol=1e-9)
-        assert model._fitted.forest.trees.nodes["n_rows"][leaf] == np.sum(leaves == leaf)
+        assert model._model.forest.trees.nodes["n_rows"][leaf] == np.sum(leaves == leaf)
     other = GradientBoostingRegressor(**settings | {"random_state": 1}).fit(X, y)
     assert not np.array_equal(other.predict(X), predictions)
 

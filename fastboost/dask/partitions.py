@@ -13,9 +13,9 @@ import pandas as pd  # type: ignore[import-untyped]
 from dask.delayed import Delayed
 from distributed import Client
 
+from fastboost.arrays import Ints
 from fastboost.dask.cluster import Cluster, task
 from fastboost.data.table import rows_of
-from fastboost.records import Ints
 
 FRAMES = dd.DataFrame | dd.Series | dd.Index
 

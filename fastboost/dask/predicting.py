@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd  # type: ignore[import-untyped]
 from distributed import Client
 
+from fastboost.arrays import Array
 from fastboost.dask.alignment import check_aligned, is_shuffled, split_columns
 from fastboost.dask.cluster import task
 from fastboost.dask.partitions import computed, partitions
-from fastboost.records import Array
 
 
 def lazily(method: Callable[..., Array]) -> Callable[..., Any]:

@@ -3,33 +3,66 @@
 import copy
 import mmap
 import tempfile
-from itertools import pairwise
+from functools import partial
+from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastboost.dask.kernels import add_leaves, recount, sample_blocks, split_and_count, start_tree
-from fastboost.dask.sample import joined
-from fastboost.dask.stretches import Stretch
-from fastboost.data.sample import Sample
-from fastboost.jit import Pinned, aligned_zeros
-from fastboost.losses import Loss
-from fastboost.losses.base import BLOCK_ROWS
-from fastboost.records import GROWING_NODE, NO_NODE, WORD, Array, Binned, Binning, Floats, Ints
-from fastboost.rows.projected import ProjectedRows
-from fastboost.rows.scored import ScoredRows
-from fastboost.rows.thinning import make_thinned, thin
-from fastboost.rows.threads import ThreadRows
-from fastboost.training.vector_trees import without_weights
+from fastboost.arrays import WORD, Array, Floats, Ints, Masks
+from fastboost.backends.cpu.backend import CpuRows
+from fastboost.backends.cpu.grower import BuilderRows
+from fastboost.backends.cpu.sampling import draw_mvs, make_mvs_sample
+from fastboost.backends.cpu.scores import CpuScores
+from fastboost.backends.cpu.vector_leaves import CpuVectorRows
+from fastboost.boosting.learners import without_weights
+from fastboost.dask.dataset import joined, no_columns
+from fastboost.data.binned import Binned, apply_bins
+from fastboost.data.binning import Binning
+from fastboost.data.dataset import Dataset
+from fastboost.jit import RecordList, aligned_zeros, kernel
+from fastboost.numeric.random import drawn_mask, row_seed
+from fastboost.objectives.base import BLOCK_ROWS, Objective
+from fastboost.tree.params import GROWING_NODE, NO_NODE
 
 TREES, CLASSES = range(2)  # the scores that trees are grown on; those of vector leaves
 
 
 class Layout(NamedTuple):
     binning: Binning
-    losses: list[Loss]  # of TREES, and of CLASSES if there are such
+    losses: list[Objective]  # of TREES, and of CLASSES if there are such
     max_leaves: int
     n_train: int  # in all shards
+
+
+class Stretch(NamedTuple):
+    """Consecutive rows of the training (0) or validation (1) sample."""
+
+    sample: int
+    first_row: int
+    rows: Dataset  # without columns
+    binned: Binned
+
+    def cut(self, start: int, stop: int) -> "Stretch":
+        """A view of those of its rows that lie in this range of the sample's."""
+        first, end = np.clip([start - self.first_row, stop - self.first_row], 0, self.rows.n_rows)
+        own, binned = slice(first, end), self.binned
+        per_row: Any = {name: v if v is None else v[own] for name, v in self.rows.per_row.items()}
+        return Stretch(
+            self.sample,
+            self.first_row + int(first),
+            Dataset(no_columns(end - first), **per_row),
+            binned._replace(bytes=binned.bytes[:, own], shorts=binned.shorts[:, own]),
+        )
+
+
+def bin_piece(binning: Binning, piece: Dataset, sample: int, first_row: int) -> Stretch:
+    rows = Dataset(no_columns(piece.n_rows), piece.targets, piece.weights, piece.offsets)
+    return Stretch(sample, first_row, rows, apply_bins([piece.table], binning, 1))
+
+
+def copy_of(start: int, stop: int, stretch: Stretch) -> Stretch:
+    return copy.deepcopy(stretch.cut(start, stop))
 
 
 class Shard:
@@ -46,19 +79,23 @@ class Shard:
         self._out = aligned_zeros((0, 2, layout.binning.first_bin[-1]), np.int64)
         self._file: mmap.mmap | None = None
         samples = [joined([stretch.rows for stretch in own]) for own in stretches if own]
-        binned = self._join_bins([stretch for own in stretches for stretch in own], folder)
         has_classes = len(layout.losses) > CLASSES
-        self._trees = _BinnedRows(
+        folder = folder if hasattr(mmap, "MADV_DONTNEED") else None
+        self._trees = CpuRows(
             list(map(without_weights, samples)) if has_classes else samples,
-            binned,
-            layout,
-            self._file is not None,
+            layout.binning,
+            partial(self._join_bins, list(chain.from_iterable(stretches)), folder),
+            layout.losses[TREES],
+            layout.max_leaves,
+            n_threads=1,
+            n_all_rows=layout.n_train,
+            may_shed=folder is None,  # that would bring the file's bins back into memory
         )
-        self._scored: list[ScoredRows] = [self._trees]
+        self._scored: list[CpuScores] = [self._trees]
         if has_classes:
-            self._classes = ProjectedRows(samples, copy.copy(layout.losses[CLASSES]), self._trees)
+            self._classes = CpuVectorRows(samples, layout.losses[CLASSES], self._trees)
             self._scored.append(self._classes)
-        self._crew = Pinned(self._trees.crews)
+        self._builder = RecordList(self._trees.builders)
         self._tree = np.zeros(2 * layout.max_leaves - 1, GROWING_NODE)
         self.rest()
 
@@ -78,40 +115,40 @@ class Shard:
         rows = (BLOCK_ROWS * self._blocks[sample][:, None] + np.arange(BLOCK_ROWS)).ravel()
         return np.vstack([rows[: scores.shape[1]], scores])
 
-    def sample(self, seed: int, round_: int, rate: float) -> None:
+    def sample_uniformly(self, seed: int, round_: int, rate: float) -> None:
         rows = self._trees
-        sample_blocks(seed, round_, rate, self._blocks[0], rows.n_train, rows._sampled)
+        sample_blocks(seed, round_, rate, self._blocks[0], rows.n_train, rows.sampled)
 
-    def thin(self, seed: int, round_: int, rates: Floats) -> None:
+    def sample_by_gradient(self, seed: int, round_: int, rates: Floats) -> None:
         """A stretch at a time, as a row's draw depends on its number in the whole table."""
         rows, blocks = self._trees, self._blocks[0]
-        is_on, factors, kept, n_rows = rows._thinned
+        is_on, factors, kept, n_rows = rows.mvs_sample
         is_on[0] = len(rates) > 0
         starts = BLOCK_ROWS * np.flatnonzero(np.diff(blocks, prepend=-2) != 1)
         for start, stop in pairwise([*starts.tolist(), n_rows] if is_on[0] else []):
             first, end = start // WORD, -(-stop // WORD)
-            own = make_thinned(len(rates), end - first, stop - start)
+            own = make_mvs_sample(len(rates), end - first, stop - start)
             pairs = rows.arrays.derivatives[:, 2 * start : 2 * stop]
             draw = seed, round_, BLOCK_ROWS * int(blocks[start // BLOCK_ROWS])
-            thin(rows.team.board, draw, rates, scaled := np.ascontiguousarray(pairs), own)
+            draw_mvs(rows.pool.job_slots, draw, rates, scaled := np.ascontiguousarray(pairs), own)
             pairs[:] = scaled
             factors[:, start : end * WORD], kept[:, first:end] = own.factors, own.kept
 
     def differentiate(self, kind: int) -> None:
-        self._scored[kind]._evaluate()
+        self._scored[kind].evaluate()
 
     def block_sums(self, kind: int) -> Floats:
         """[(block number, loss, each output's two sizes), block]. Validation blocks come last."""
         numbers = np.concatenate([self._blocks[0], self._n_train_blocks + self._blocks[1]])
-        blocks = self._scored[kind]._blocks
+        blocks = self._scored[kind].blocks
         return np.vstack([numbers, blocks.losses, *blocks.sizes])
 
     def set_scales(self, kind: int, scales: Floats) -> None:
-        self._scored[kind]._scales[:] = scales
+        self._scored[kind].scales[:] = scales
 
     def start(self, output: int) -> None:
         self._tree["left"] = 0
-        start_tree(self._crew, output)
+        start_tree(self._builder, output)
 
     def split(self, splits: bytes, nodes: list[int], smaller: list[int]) -> None:
         self._tree[nodes] = np.frombuffer(splits, GROWING_NODE)
@@ -121,7 +158,7 @@ class Shard:
         return self._work([NO_NODE] * len(nodes), nodes, len(nodes))
 
     def recount(self, n_nodes: int) -> None:
-        recount(self._crew, self._tree[:n_nodes])
+        recount(self._builder, self._tree[:n_nodes])
 
     def node_sums(self, nodes: list[int]) -> Ints:
         """[(gradient, packed), node], after `recount`."""
@@ -129,7 +166,7 @@ class Shard:
 
     def add_leaves(self, values: Floats) -> None:
         self._tree["value"][: len(values)] = values
-        add_leaves(self._crew, self._tree[: len(values)])
+        add_leaves(self._builder, self._tree[: len(values)])
 
     def project(self, factors: Floats) -> None:
         self._classes.project(factors)
@@ -138,21 +175,20 @@ class Shard:
         return self._classes.sum_leaves(n_leaves)
 
     def add_steps(self, steps: Floats) -> None:
-        self._classes._leaves = self._trees.leaves()  # a replay skips `sum_leaves`
         self._classes.add_steps(steps)
 
     def _work(self, parents: list[int], nodes: list[int], n_histograms: int) -> Ints:
         if len(self._out) < n_histograms:  # fresh pages would cost more than a small node does
             self._out = aligned_zeros((n_histograms, *self._out.shape[1:]), np.int64)
         out = self._out[:n_histograms]
-        split_and_count(self._crew, self._tree, np.array([parents, nodes]), out)
+        split_and_count(self._builder, self._tree, np.array([parents, nodes]), out)
         return out
 
     def _join_bins(self, stretches: list[Stretch], folder: str | None) -> Binned:
         parts, n_rows = [s.binned for s in stretches], sum(s.rows.n_rows for s in stretches)
         shape = len(parts[0].bytes), -(-n_rows // WORD) * WORD
         bytes_ = aligned_zeros(shape, np.uint8)
-        if folder is not None and bytes_.size and hasattr(mmap, "MADV_DONTNEED"):
+        if folder is not None and bytes_.size:
             with tempfile.TemporaryFile(dir=folder) as file:
                 file.truncate(bytes_.size)
                 self._file = mmap.mmap(file.fileno(), 0)
@@ -163,27 +199,45 @@ class Shard:
         return parts[0]._replace(bytes=bytes_, shorts=shorts)
 
 
-class _BinnedRows(ThreadRows):
-    """Rows that come binned, and whose sums leave room for those of all shards."""
-
-    def __init__(
-        self, samples: list[Sample], binned: Binned, layout: Layout, is_in_file: bool
-    ) -> None:
-        self._may_shed = not is_in_file  # that would bring the other bins back into memory
-        self._binned, self._n_all_rows = binned, layout.n_train
-        loss = copy.copy(layout.losses[TREES])  # it may remember its rows
-        super().__init__(samples, layout.binning, loss, layout.max_leaves, 1)
-
-    def _bin(self, *_: Any) -> Binned:
-        return vars(self).pop("_binned")  # so that it is freed if the rows lay it out anew
-
-    def _make_crew(self, *parts: Any) -> Any:
-        self._count_bits = self._n_all_rows.bit_length()
-        return super()._make_crew(*parts)
-
-
 def blocks_of(stretches: list[Stretch]) -> Array:
     """The numbers of the blocks that start in them."""
     ranges = [(s.first_row, s.first_row + s.rows.n_rows) for s in stretches]
     numbers = [np.arange(-(-start // BLOCK_ROWS), -(-stop // BLOCK_ROWS)) for start, stop in ranges]
     return np.concatenate([np.empty(0, np.int64), *numbers])
+
+
+@kernel
+def start_tree(builder: RecordList[BuilderRows], output: int) -> None:
+    builder[0].start(output)
+
+
+@kernel
+def split_and_count(builder: RecordList[BuilderRows], tree: Array, jobs: Ints, out: Ints) -> None:
+    """`jobs` is [(parent, node), job]. Part a node from its sibling; with no parent, count it."""
+    for job in range(jobs.shape[1]):
+        parent, node = jobs[0, job], jobs[1, job]
+        if parent == NO_NODE:
+            builder[0].fill_histogram(tree, node, out[job])
+        else:  # the test is false; a literal would compile the work a second time
+            builder[0].split(tree, parent, node, parent == NO_NODE, out[0])
+
+
+@kernel
+def recount(builder: RecordList[BuilderRows], tree: Array) -> None:
+    builder[0].refit_leaves(tree)
+
+
+@kernel
+def add_leaves(builder: RecordList[BuilderRows], tree: Array) -> None:
+    builder[0].add_leaves(tree)
+
+
+@kernel
+def sample_blocks(
+    seed: int, round_: int, rate: float, blocks: Ints, n_rows: int, sampled: Masks
+) -> None:
+    """As `resample`, for rows that are these blocks of the table's."""
+    seed = row_seed(seed, round_)
+    for start in range(0, n_rows, WORD):
+        first = blocks[start // BLOCK_ROWS] * BLOCK_ROWS + start % BLOCK_ROWS
+        sampled[start // WORD] = drawn_mask(seed, rate, first, n_rows - start)

@@ -3,20 +3,36 @@
 from collections.abc import Sequence
 from functools import partial
 from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import sparse
 
-from fastboost.data.bins import CELLS_PER_SPAN
-from fastboost.data.levels import level_numbers
+from fastboost.arrays import WORD, Bools, Bytes, Floats, Indices, Ints
+from fastboost.data.binning import CELLS_PER_SPAN, MISSING_BIN, Binning, level_numbers
+from fastboost.data.source import TILE_ROWS, Source, read_column
 from fastboost.data.table import SparseTable, Table, as_sparse, dense_pieces
-from fastboost.jit import aligned_zeros, map_threads, spans
-from fastboost.kernels.binning import bin_entries, bin_rows
-from fastboost.kernels.reading import TILE_ROWS
-from fastboost.records import BYTES, ENTRIES, MISSING_BIN, SHORTS, WORD, Binned, Binning, Ints
+from fastboost.jit import aligned_zeros, inner, kernel, map_threads, spans
+from fastboost.jit.simd import count_below
 
+BYTES, SHORTS, ENTRIES = range(3)  # how a feature's bins are stored
 _DENSE_SHARE = 1 / 8  # from here on, a byte for every row is smaller and faster than entries
 _FEATURES_PER_SPAN = 1024
+
+
+class Binned(NamedTuple):
+    """Bins stored feature by feature, for partitions. Rows are padded to whole words."""
+
+    storage: Ints  # [feature]
+    place: Ints  # [feature]: its index in that storage
+    is_categorical: Bools  # [feature]
+    bytes: Bytes  # [place, row]
+    shorts: NDArray[np.uint16]  # [place, row], for categories with many levels
+    first_entry: Ints  # [place + 1], for sparse features: their rows outside the zero bin
+    entry_rows: Indices
+    entry_bins: Bytes
+    zero_bin: Ints  # [place]
 
 
 def apply_bins(tables: Sequence[Table], binning: Binning, n_threads: int) -> Binned:
@@ -88,3 +104,41 @@ def _allocate(storage: Ints, binning: Binning, n_rows: int) -> Binned:
         entry_bins=np.empty(0, np.uint8),
         zero_bin=np.empty(0, np.int64),
     )
+
+
+@kernel
+def bin_rows(
+    source: Source,
+    span: tuple[int, int],
+    binning: Binning,
+    features: Ints,
+    shift: int,
+    tile: Floats,
+    out: Bytes,
+) -> None:
+    """Write the bins of a dense table's rows to `out[k, shift + row]`, for the k-th feature."""
+    for start in range(span[0], span[1], TILE_ROWS):
+        values = tile[: min(TILE_ROWS, span[1] - start)]
+        for k in range(len(features)):
+            read_column(source, features[k], start, values)
+            edges, pivots = binning.edges[features[k]], binning.pivots[features[k]]
+            bin_values(values, edges, pivots, out[k, shift + start :])
+
+
+@kernel
+def bin_entries(
+    first: Ints, values: Floats, binning: Binning, span: tuple[int, int], out: Bytes
+) -> None:
+    """Bin the stored values of a range of sparse features."""
+    for feature in range(span[0], span[1]):
+        start, stop = first[feature], first[feature + 1]
+        bin_values(values[start:stop], binning.edges[feature], binning.pivots[feature], out[start:])
+
+
+@inner
+def bin_values(values: Floats, edges: Floats, pivots: Floats, out: Bytes) -> None:
+    """Count the edges below each value: first in sixteens, then within the next sixteen."""
+    for k in range(len(values)):
+        start = 16 * count_below(pivots, 0, values[k])
+        below = start + count_below(edges, start, values[k])
+        out[k] = below + 1 if values[k] == values[k] else MISSING_BIN

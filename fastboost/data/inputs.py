@@ -8,9 +8,11 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 
-from fastboost.data.card_arrays import card_floats, is_on_card, on_host
+from fastboost.arrays import Array
 from fastboost.data.values import UnreadableError, Values, read_array, read_series
-from fastboost.records import MAX_FEATURES, MAX_ROWS, Array
+
+MAX_ROWS = 2**31 - 2
+MAX_FEATURES = 2**26
 
 
 class Input:
@@ -23,8 +25,8 @@ class Input:
         self.sparse: Any = None
         if sparse.issparse(X):
             self.sparse, shape = X, X.shape
-        elif is_on_card(X):
-            self.array = card_floats(X, argument)
+        elif is_on_gpu(X):
+            self.array = gpu_floats(X, argument)
             shape = self.array.shape
         elif type(X) is not np.ndarray and (frame := self._open_frame(X)) is not None:
             self._frame, self.labels, shape = frame, frame.columns, frame.shape
@@ -36,12 +38,6 @@ class Input:
             shape = self.array.shape
         self._check_shape(shape)
         self.n_rows, self.n_features = shape
-
-    @classmethod
-    def for_validation(cls, X_val: Any) -> "Input":
-        if X_val is None:
-            raise ValueError("An argument for validation rows was given without X_val.")
-        return cls(X_val, "X_val")
 
     @property
     def is_numeric_array(self) -> bool:
@@ -138,3 +134,28 @@ class Input:
                 )
             if size > limit:
                 raise ValueError(f"{self.argument} has {size:,} {what}s; the limit is {limit:,}.")
+
+
+def is_on_gpu(values: Any) -> bool:
+    return hasattr(values, "__cuda_array_interface__")
+
+
+def on_host(values: Any) -> Any:
+    """A copy, if the values are on a GPU."""
+    if not is_on_gpu(values):
+        return values
+    from fastboost.jit.gpu.machine import to_host, xp
+
+    return to_host(xp.asarray(values))
+
+
+def gpu_floats(values: Any, argument: str) -> Any:
+    """As float32 or float64, still on the GPU."""
+    from fastboost.jit.gpu.machine import xp
+
+    array = xp.asanyarray(values)
+    if array.dtype.kind not in "biuf":
+        raise ValueError(
+            f"{argument} is on a GPU, so it must hold real numbers, not {array.dtype}."
+        )
+    return array.astype(np.result_type(array.dtype, np.float32), copy=False)

@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import bdtrc
 
-from fastboost.data.bins import spread_rows
-from fastboost.data.sample import Sample
+from fastboost.arrays import Bytes, Floats, Ints
+from fastboost.data.binning import even_sample
+from fastboost.data.dataset import Dataset
+from fastboost.data.source import TILE_ROWS, Source, read_column
 from fastboost.jit import inner, kernel
 from fastboost.jit.simd import float_bits
-from fastboost.kernels.reading import TILE_ROWS, read_column
-from fastboost.kernels.sampling import derive
-from fastboost.records import Bytes, Floats, Ints, Source
+from fastboost.numeric.random import subseed
 
 _MOST_ROWS = 2**15
 _BYTES_PER_ROW = 2
@@ -29,9 +29,9 @@ class RowSketch(NamedTuple):
     n_repeated: int  # of the rows held, those that equal another
 
     @classmethod
-    def of(cls, sample: Sample) -> "RowSketch":
+    def of(cls, sample: Dataset) -> "RowSketch":
         n_rows = sample.n_rows
-        held = sample if n_rows <= _MOST_ROWS else sample.take(spread_rows(n_rows, _MOST_ROWS))
+        held = sample if n_rows <= _MOST_ROWS else sample.take(even_sample(n_rows, _MOST_ROWS))
         hashes = np.sort(np.concatenate(held.each(row_hashes, reads_table=True)))
         flags = np.zeros(8 * _BYTES_PER_ROW * len(hashes), np.bool_)
         flags[_probes(hashes, len(flags))] = True
@@ -60,7 +60,7 @@ class RowSketch(NamedTuple):
         return min(share, 1.0) if share >= _LEAST_SHARE else 0.0
 
 
-def row_hashes(sample: Sample) -> Ints:
+def row_hashes(sample: Dataset) -> Ints:
     """Of each row's values and targets. Dense and sparse tables give the same."""
     hashes = np.zeros(sample.n_rows, np.int64)
     targets = np.array(sample.targets.reshape(sample.n_rows, -1), np.float64, order="C")
@@ -92,4 +92,4 @@ def _hash_rows(source: Source, targets: Floats, tile: Floats, hashes: Ints) -> N
 @inner
 def _hash_cell(column: int, value: float) -> int:
     """A zero adds nothing, and all NaN are alike."""
-    return derive(float_bits(value) if value == value else -1, column) * (value != 0)
+    return subseed(float_bits(value) if value == value else -1, column) * (value != 0)

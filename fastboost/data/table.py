@@ -9,12 +9,14 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import _safe_indexing
 
-from fastboost.data.card_arrays import on_host
+from fastboost.arrays import Array, Bools, Floats, Ints
+from fastboost.data.inputs import on_host
+from fastboost.data.source import NUMBER_TYPES, Columns, Source, read_cells, read_columns
 from fastboost.jit import spans
-from fastboost.kernels.reading import read_cells, read_columns
-from fastboost.records import NUMBER_TYPES, Array, Bools, Columns, Floats, Ints, Source
 
 _PIECE_CELLS = 2**20
+GPU_CELLS_COPIED = 2**24  # at a time, within its memory
+_LAYOUT = "addresses", "strides", "types"  # the fields of a Source that go by feature
 _NO_INTS = np.empty(0, np.int64)
 _NO_ENTRIES = _NO_INTS, np.empty(0, np.int32), np.empty(0)
 _TYPE_NUMBERS = {dtype: k for k, dtype in enumerate(NUMBER_TYPES)}
@@ -66,17 +68,16 @@ class DenseTable:
             columns, given = np.empty((len(columns), rows.max() + 1), columns.dtype), columns
             columns[:, rows] = given
         extra = self.of_matrix(columns.T)
-        layouts = map(np.append, self.source[:3], extra.source[:3])
+        layouts = {n: np.append(getattr(self.source, n), getattr(extra.source, n)) for n in _LAYOUT}
         return replace(
             self,
             arrays=self.arrays + extra.arrays,
-            source=Source._make([*layouts, *self.source[3:]]),
+            source=self.source._replace(**layouts),
             is_categorical=np.append(self.is_categorical, extra.is_categorical),
         )
 
     def select(self, features: Ints) -> Self:
-        layouts = (layout[features] for layout in self.source[:3])
-        source = Source._make([*layouts, *self.source[3:]])
+        source = self.source._replace(**{n: getattr(self.source, n)[features] for n in _LAYOUT})
         return replace(self, source=source, is_categorical=self.is_categorical[features])
 
     def columns(self, first: int, end: int) -> Columns:
@@ -151,7 +152,7 @@ class SparseTable:
 
 
 @dataclass(frozen=True, eq=False)
-class CardTable:
+class GpuTable:
     """A matrix on a GPU. What only the processor can do is done on a copy, made when needed."""
 
     matrix: Any  # of floats
@@ -179,8 +180,20 @@ class CardTable:
         return self._copy.source
 
     def values(self, start: int, stop: int) -> Any:
-        """[row, feature], on the card."""
+        """[row, feature], on the GPU."""
         return self.matrix[slice(start, stop) if self.rows is None else self.rows[start:stop]]
+
+    def extremes(self) -> Floats:
+        """[feature, (lowest, highest)], without a copy of the table."""
+        from fastboost.jit.gpu.machine import to_host, xp
+
+        lowest, highest = xp.full(self.n_features, np.inf), xp.full(self.n_features, -np.inf)
+        for start, stop in spans(self.n_rows, max(GPU_CELLS_COPIED // self.n_features, 1)):
+            values = self.values(start, stop)
+            is_present = values == values
+            lowest = xp.minimum(lowest, xp.where(is_present, values, np.inf).min(axis=0))
+            highest = xp.maximum(highest, xp.where(is_present, values, -np.inf).max(axis=0))
+        return to_host(xp.stack([lowest, highest], axis=1))
 
     def take(self, rows: Ints) -> Self:
         absolute = rows if self.rows is None else self.rows[rows]
@@ -204,7 +217,7 @@ class CardTable:
         return replace(copy, given=self.given)
 
 
-Table = DenseTable | SparseTable | CardTable
+Table = DenseTable | SparseTable | GpuTable
 
 
 def varies(table: Table) -> bool:
@@ -220,7 +233,7 @@ def rows_of(given: Any, rows: Ints) -> Any:
     return _safe_indexing(given.tocsr() if hasattr(given, "tocsr") else given, rows)
 
 
-def dense_pieces(table: Table) -> Iterator[DenseTable | CardTable]:
+def dense_pieces(table: Table) -> Iterator[DenseTable | GpuTable]:
     """The table's rows in order; of a sparse one, a few at a time."""
     if not isinstance(table, SparseTable):
         yield table

@@ -1,4 +1,4 @@
-"""Check targets and sample weights."""
+"""Read and check targets, weights, offsets and groups."""
 
 from typing import Any
 
@@ -8,10 +8,12 @@ from scipy import sparse
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
-from fastboost.data.card_arrays import on_host
+from fastboost.arrays import Array, Bools, Floats, Ints
+from fastboost.data.inputs import on_host
 from fastboost.data.values import UnreadableError, Values, read_array
-from fastboost.records import MAX_CLASSES, MAX_TARGET, Array, Bools, Floats, Ints
 
+MAX_CLASSES = 2**16 - 1
+MAX_TARGET = 1e100
 _FEW_CLASSES, _ROWS_FOR_A_GUESS = 8, 4096
 
 
@@ -56,18 +58,25 @@ def read_label_sets(y: Any, n_rows: int, argument: str) -> Array:
     return labels.astype(np.uint16)
 
 
-def read_offsets(offsets: Any, n_rows: int, n_outputs: int, argument: str) -> Floats | None:
+def read_regression(y: Any, n_rows: int, argument: str, _: Any = None) -> tuple[None, Floats]:
+    """As `read_classes`, for one or several numeric targets."""
+    return None, check_scale(read_matrix(y, n_rows, argument), argument)
+
+
+def read_offsets(offsets: Any, n_rows: int, argument: str) -> Floats | None:
     """[row, output], or [row, 1] for the same in every output."""
     if offsets is None:
         return None
     if np.isscalar(offsets):
         offsets = np.full(n_rows, offsets)
-    matrix = read_matrix(offsets, n_rows, argument).reshape(n_rows, -1)
-    if matrix.shape[1] not in (1, n_outputs):
+    return read_matrix(offsets, n_rows, argument).reshape(n_rows, -1)
+
+
+def check_offset_columns(offsets: Floats | None, n_outputs: int, argument: str) -> None:
+    if offsets is not None and offsets.shape[1] not in (1, n_outputs):
         raise ValueError(
-            f"{argument} has {matrix.shape[1]} columns, but the model has {n_outputs} outputs."
+            f"{argument} has {offsets.shape[1]} columns, but the model has {n_outputs} outputs."
         )
-    return matrix
 
 
 def read_groups(groups: Any, n_rows: int, argument: str) -> Ints | None:

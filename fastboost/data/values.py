@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from fastboost.records import Array, Floats, Ints
+from fastboost.arrays import Array, Floats, Ints
 
 Kind = Literal[
     "numbers", "text", "dates", "times with a zone", "durations", "times of day", "nothing"

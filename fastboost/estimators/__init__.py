@@ -1,1 +1,1 @@
-"""Parameters, validation and fitted attributes. The arithmetic is in the layers below."""
+"""The scikit-learn interface: an estimator holds parameters, calls a fit, and shows the result."""

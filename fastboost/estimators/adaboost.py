@@ -1,85 +1,51 @@
-"""What AdaBoost's classifier and regressor share."""
+"""AdaBoost for classes and for numbers."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from scipy.special import softmax
+from sklearn.metrics import accuracy_score, r2_score
 
-from fastboost.data.inputs import Input
-from fastboost.data.sample import Sample
-from fastboost.data.schema import learn_schema
-from fastboost.data.sketch import RowSketch
-from fastboost.data.targets import read_weights
-from fastboost.estimators import parameters as p
+from fastboost import parameters as p
+from fastboost.arrays import Array, Floats
+from fastboost.backends import backend_for
+from fastboost.backends.base import check_backend
+from fastboost.backends.cpu.stumps import CpuStumps
+from fastboost.boosting.adaboost import ROW_LOSSES, WEAK_DEPTH, AdaBoostParameters, fit_adaboost
+from fastboost.boosting.weak_learners import WeakTreeShape, compiled_shape
+from fastboost.data.inputs import Input, on_host
+from fastboost.data.reader import Arguments, Reader
+from fastboost.data.table import Table
+from fastboost.data.targets import (
+    check_scale,
+    encode_classes,
+    read_classes,
+    read_numbers,
+    read_weights,
+)
+from fastboost.estimators.base import (
+    BoostedClassifier,
+    Regressor,
+    features_of,
+    fitted_model,
+    threads_of,
+)
 from fastboost.estimators.explaining import Explainable
-from fastboost.estimators.learner import compiled_shape
-from fastboost.estimators.members import Stump, WeakTree
-from fastboost.estimators.reading import scale_weights
-from fastboost.estimators.validation import split_off
-from fastboost.model.committee import Committee
-from fastboost.model.fitted import Fitted
-from fastboost.model.forest import Forest
-from fastboost.records import Array, Floats
-from fastboost.training.adaboost import History, Settings
-from fastboost.training.foreign import ForeignLearners, weight_argument
-from fastboost.training.progress import Progress
-from fastboost.training.stopping import Stopping
-from fastboost.training.weak_learners import Learners, Resampled
-from fastboost.training.weak_trees import Shape, WeakTrees
-
-PARAMETERS = """
-    n_estimators : int, default=50
-        The most rounds. A perfect learner, or a useless one, ends the fit sooner.
-    learning_rate : float, default=1.0
-        Scales each vote, before the rows are reweighted.
-    early_stopping : "auto" or bool, default="auto"
-        Stop when the validation rows stop improving, and keep the best round. "auto" does so
-        only if `fit` is given `X_val`.
-    validation_fraction : float or int, default=0.1
-        The share or number of rows to set aside when stopping early without `X_val`.
-    n_iter_no_change : int, default=20
-    categorical_features : "from_dtype", None, or list of names, indices or booleans
-        Numeric columns to treat as unordered levels. Text always is.
-    n_jobs : int, default=None
-        Threads; by default, every core that the process may use. It never changes the model.
-    random_state : int or RandomState, default=None
-        Seeds the resampling, the validation split and each copy of `estimator`.
-    verbose : int, default=0
-        Above 0, shows a progress bar.
-
-    Attributes
-    ----------
-    estimators_ : list
-        Each round's learner.
-    estimator_errors_ : ndarray
-        Each learner's weighted error, on all rows.
-    estimator_weights_ : ndarray
-        Each learner's vote, as in scikit-learn: twice the history's `alpha`."""
+from fastboost.model.ensemble import EstimatorEnsemble
+from fastboost.model.forest import weighted_medians
+from fastboost.model.model import Model
+from fastboost.objectives import Need
+from fastboost.parameters import check_parameters, parameter, refuse_beside_estimator
+from fastboost.tree.impurity import ERROR, VARIANCE
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
-class AdaBoost(Explainable):
-    estimator: Any = field(default=None, kw_only=False)
-    n_estimators: int = 50
-    learning_rate: float = 1.0
-    max_depth: int
-    resample: bool
-    early_stopping: bool | str = "auto"
-    validation_fraction: float = 0.1
-    n_iter_no_change: int = 20
-    categorical_features: Any = "from_dtype"
-    n_jobs: int | None = None
-    random_state: int | np.random.RandomState | None = None
-    verbose: int = 0
-
+@dataclass(eq=False, repr=False)
+class AdaBoost(Explainable, AdaBoostParameters):
     _history_names = frozenset({"epsilon", "alpha"})
-    _rules: ClassVar[dict[str, p.Rule]] = {
-        "max_depth": p.integer(1, 16),
-        "resample": p.BOOLEAN,
-        "early_stopping": p.BOOLEAN | p.one_of("auto"),
-        "validation_fraction": p.PART | p.integer(1),
-        "n_iter_no_change": p.integer(1),
-    }
+    _read_targets: ClassVar[Any]
 
     def fit(
         self,
@@ -95,88 +61,287 @@ class AdaBoost(Explainable):
 
         Validation rows are scored after each round, and early stopping watches them.
         """
-        self._check_parameters()
-        shape, opened = self._shape(), Input(X)
-        classes, targets = self._read_targets(y, opened.n_rows, "y", None)
-        weights = scale_weights(read_weights(sample_weight, opened.n_rows, "sample_weight"))
-        schema, table = learn_schema(opened, self.categorical_features, weights.kept, not shape)
-        samples = [weights.sample(table, targets)]
-
-        has_validation = any(given is not None for given in (X_val, y_val, sample_weight_val))
-        stops = has_validation if self.early_stopping == "auto" else bool(self.early_stopping)
-        resamples = bool(self.resample) or not (shape or weight_argument(self.estimator))
-        seed = self._draw_seed(resamples or not shape or (stops and not has_validation))
-        sketches = [RowSketch.of(samples[0])]
-        if not stops:
-            self._warn_unused("this fit does not stop early", "n_iter_no_change")
-        if has_validation or not stops:
-            self._warn_unused("this fit sets no rows aside", "validation_fraction")
-        if resamples and not self.resample:
-            self._warn_unused("the estimator takes no weights", "resample")
-        if not shape:
-            self._refuse_beside_estimator("categorical_features")
-        if has_validation:
-            opened = Input.for_validation(X_val)
-            targets = self._read_targets(y_val, opened.n_rows, "y_val", classes)[1]
-            given = read_weights(sample_weight_val, opened.n_rows, "sample_weight_val")
-            table = schema.encode(opened, type(self).__name__, not shape)
-            samples.append(scale_weights(given).sample(table, targets))
-            sketches += [RowSketch.of(samples[1])] if stops else []
-        elif stops:
-            samples = split_off(samples[0], self.validation_fraction, classes is not None, seed)
-
-        stopping = Stopping(self.n_iter_no_change, 0.0) if stops else None
-        rate, n_threads = float(self.learning_rate), self._n_threads
-        settings = Settings(self.n_estimators, rate, resamples, stopping, seed, n_threads)
-        with Progress(self.verbose, self.n_estimators) as progress:
-            forest, link, history = self._boost(samples, classes, settings, progress)
-        self._model = Fitted(schema, forest, link, classes, history, {}).having_seen(sketches)
+        check_parameters(self)
+        if self.estimator is not None:
+            refuse_beside_estimator(self, "max_depth", "criterion")
+        shape = self._shape()
+        stumps = self._stump_rows(shape)
+        if shape is None:
+            refuse_beside_estimator(self, "categorical_features")
+        name, is_external = type(self).__name__, shape is None
+        reader = Reader(self._read_targets, name, self.categorical_features, None, is_external)
+        data = reader.read(Arguments(X, y, sample_weight))
+        held_out = Arguments(X_val, y_val, sample_weight_val, suffix="_val")
+        validation, loss = reader.read_validation(held_out, data), getattr(self, "loss", None)
+        self._model = fit_adaboost(data, validation, self, shape, loss, stumps)
         return self
 
     @property
     def estimators_(self) -> list[Any]:
-        forest = self._fitted.forest
-        if isinstance(forest, Committee):
+        forest = fitted_model(self).forest
+        if isinstance(forest, EstimatorEnsemble):
             return list(forest.learners)
         are_stumps = np.diff(forest.trees.roots).max() <= 3
-        return [(Stump if are_stumps else WeakTree)(self._fitted, k) for k in range(forest.n_trees)]
+        return [(Stump if are_stumps else WeakTree)(self._model, k) for k in range(forest.n_trees)]
 
     @property
     def estimator_errors_(self) -> Floats:
-        return self._fitted.history["epsilon"].copy()
+        return fitted_model(self).record.history["epsilon"].copy()
 
     @property
     def estimator_weights_(self) -> Floats:
-        return 2 * self._fitted.history["alpha"]
+        return 2 * fitted_model(self).record.history["alpha"]
 
-    def _read_targets(
-        self, y: Any, n_rows: int, argument: str, classes: Array | None
-    ) -> tuple[Array | None, Array]:
-        """The classes, learned unless they are given, and the targets."""
-        raise NotImplementedError
+    def _shape(self) -> WeakTreeShape | None:
+        """That of the trees, or None if the learner is an external estimator."""
+        if self.estimator is not None:
+            return compiled_shape(self.estimator)
+        by_error = getattr(self, "criterion", None) == "error"
+        return WeakTreeShape(int(self.max_depth), impurity=ERROR if by_error else VARIANCE)
 
-    def _boost(
-        self, samples: list[Sample], classes: Array | None, settings: Settings, progress: Progress
-    ) -> tuple[Forest, str, History]:
-        """The model, its link and its history."""
-        raise NotImplementedError
+    def _stump_rows(self, shape: WeakTreeShape | None) -> type[CpuStumps]:
+        if getattr(self, "device", "cpu") == "cpu":
+            return CpuStumps
+        backend = backend_for("cuda")
+        is_stump = shape is not None and shape.is_plain_stump
+        needs = {"learners other than stumps": not is_stump, "resample": bool(self.resample)}
+        check_backend(backend, {what: [Need.HOST_TABLE] for what in needs if needs[what]})
+        from fastboost.backends.cuda.stumps import GpuStumps
 
-    def _shape(self) -> Shape | None:
-        """That of the trees, or None if the learner is foreign."""
-        if self.estimator is None:
-            return Shape(int(self.max_depth))
-        self._refuse_beside_estimator("max_depth", "criterion")
-        return compiled_shape(self.estimator)
+        return GpuStumps
 
-    def _learners(
-        self, samples: list[Sample], classes: Array | None, settings: Settings
-    ) -> Learners:
-        learners: Learners
-        if shape := self._shape():
-            n_classes = 0 if classes is None else len(classes)
-            learners = WeakTrees(samples, n_classes, shape, settings.n_threads)
-        else:
-            repeats, seed = settings.resamples, settings.seed
-            learners = ForeignLearners(self.estimator, samples, classes, repeats, seed)
-        n_rows = samples[0].table.n_rows
-        return Resampled(learners, n_rows, settings.seed) if settings.resamples else learners
+
+@dataclass(eq=False, repr=False)
+class AdaBoostClassifier(BoostedClassifier, AdaBoost, public="fastboost"):
+    """Discrete AdaBoost; SAMME for more than two classes.
+
+    Parameters
+    ----------
+    estimator : classifier, default=None
+        The learner, in place of `max_depth` and `criterion`. A plain decision tree is compiled.
+    max_depth : int, default=1
+        Stumps are exact; deeper trees, and those fitted to a resample, split between bins.
+    criterion : "gini" or "error", default="gini"
+        What a split minimises: Gini impurity, as in scikit-learn, or the weighted error.
+    resample : bool, default=False
+        Fit each learner to rows drawn in proportion to their weights. An estimator that takes no
+        weights always is.
+    n_estimators : int, default=50
+        The most rounds. A perfect learner, or a useless one, ends the fit sooner.
+    learning_rate : float, default=1.0
+        Scales each vote, before the rows are reweighted.
+    early_stopping : "auto" or bool, default="auto"
+        Stop when the validation rows stop improving, and keep the best round. "auto" does so
+        only if `fit` is given `X_val`.
+    validation_fraction : float or int, default=0.1
+        The share or number of rows to set aside when stopping early without `X_val`.
+    n_iter_no_change : int, default=20
+        Rounds without improvement before an early stop.
+    categorical_features : "from_dtype", None, or list of names, indices or booleans
+        Numeric columns to treat as unordered categories. Text always is.
+    device : {"cpu", "cuda"}, default="cpu"
+        Where to fit, and to predict large batches. A machine without a GPU still predicts.
+    n_jobs : int, default=None
+        Threads; by default, every core that the process may use. It never changes the model.
+    random_state : int or RandomState, default=None
+        Seeds every random choice.
+    verbose : int, default=0
+        Above 0, shows a progress bar.
+
+    Attributes
+    ----------
+    estimators_ : list
+        Each round's learner.
+    estimator_errors_, estimator_weights_ : ndarray
+        Each learner's weighted error on all rows, and its vote: twice the history's `alpha`.
+    history_ : dict of ndarray
+        For each round, `epsilon`, `alpha`, `bound`, `train_error`, and any `validation_error`.
+
+    Examples
+    --------
+    >>> from fastboost import AdaBoostClassifier
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> AdaBoostClassifier().fit(X[::2], y[::2]).score(X[1::2], y[1::2]) > 0.9
+    True
+    """
+
+    estimator: Any = parameter(None, p.CLASSIFIER | p.NONE, positional=True)
+    criterion: str = parameter("gini", p.one_of("gini", "error"))
+    device: str = parameter("cpu", p.DEVICE)
+
+    _read_targets = staticmethod(partial(read_classes, several=False))
+
+    def staged_score(self, X: Any, y: Any, sample_weight: Any = None) -> Iterator[float]:
+        """The accuracy after each round."""
+        y, sample_weight = on_host(y), on_host(sample_weight)
+        for labels in self.staged_predict(X):
+            yield accuracy_score(y, labels, sample_weight=sample_weight)
+
+    def margins(self, X: Any, y: Any) -> Floats:
+        """The true class's share of the votes, less the largest other: from -1 to 1."""
+        scores = self._scores(X)
+        return self._margins(scores, self._labels_of(y, len(scores)), self.estimator_weights_)
+
+    def staged_margins(self, X: Any, y: Any) -> Iterator[Floats]:
+        """`margins` after each round."""
+        labels, votes = self._labels_of(y, Input(X).n_rows), self.estimator_weights_
+        stages = enumerate(self._staged_scores(X), 1)
+        return (self._margins(scores, labels, votes[:end]) for end, scores in stages)
+
+    def row_weights(self, X: Any, y: Any, sample_weight: Any = None) -> Floats:
+        """Each row's share of the weight after the last round. Mislabelled rows are heavy."""
+        return self._reweigher(X, y, sample_weight)(self._scores(X))
+
+    def staged_row_weights(self, X: Any, y: Any, sample_weight: Any = None) -> Iterator[Floats]:
+        """`row_weights` after each round."""
+        return map(self._reweigher(X, y, sample_weight), self._staged_scores(X))
+
+    def _reweigher(self, X: Any, y: Any, sample_weight: Any) -> Callable[[Floats], Floats]:
+        labels = self._labels_of(y, Input(X).n_rows)
+        weights = read_weights(sample_weight, len(labels), "sample_weight")
+        with np.errstate(divide="ignore"):
+            logs = 0 if weights is None else np.log(weights)
+        # Each mistake has multiplied the row's weight by the exponential of a vote.
+        return lambda scores: softmax(logs - self._by_class(scores)[np.arange(len(labels)), labels])
+
+    def _margins(self, scores: Floats, labels: Array, votes: Floats) -> Floats:
+        scores, is_true = self._by_class(scores), labels[:, None] == np.arange(self.n_classes_)
+        leads = scores[is_true] - np.where(is_true, -np.inf, scores).max(axis=1)
+        return (leads / (np.abs(votes).sum() or 1)).clip(-1, 1)
+
+    def _by_class(self, scores: Floats) -> Floats:
+        return np.hstack([-scores, scores]) if self.n_classes_ == 2 else scores
+
+    def _labels_of(self, y: Any, n_rows: int) -> Array:
+        return encode_classes(y, n_rows, self.classes_, "y")
+
+
+@dataclass(eq=False, repr=False)
+class AdaBoostRegressor(Regressor, AdaBoost, public="fastboost"):
+    """AdaBoost.R2: it predicts the weighted median of its learners.
+
+    Parameters
+    ----------
+    estimator : regressor, default=None
+        The learner, in place of `max_depth`. A plain decision tree is compiled.
+    max_depth : int, default=3
+        Of each tree; at most 16.
+    loss : "linear", "square" or "exponential", default="linear"
+        Of each row's error as a share of the largest.
+    resample : bool, default=True
+        Fit each learner to rows drawn in proportion to their weights, as scikit-learn does. If
+        False, a learner that takes weights gets them.
+    n_estimators : int, default=50
+        The most rounds. A perfect learner, or a useless one, ends the fit sooner.
+    learning_rate : float, default=1.0
+        Scales each vote, before the rows are reweighted.
+    early_stopping : "auto" or bool, default="auto"
+        Stop when the validation rows stop improving, and keep the best round. "auto" does so
+        only if `fit` is given `X_val`.
+    validation_fraction : float or int, default=0.1
+        The share or number of rows to set aside when stopping early without `X_val`.
+    n_iter_no_change : int, default=20
+        Rounds without improvement before an early stop.
+    categorical_features : "from_dtype", None, or list of names, indices or booleans
+        Numeric columns to treat as unordered categories. Text always is.
+    n_jobs : int, default=None
+        Threads; by default, every core that the process may use. It never changes the model.
+    random_state : int or RandomState, default=None
+        Seeds every random choice.
+    verbose : int, default=0
+        Above 0, shows a progress bar.
+
+    Attributes
+    ----------
+    estimators_ : list
+        Each round's learner.
+    estimator_errors_, estimator_weights_ : ndarray
+        Each learner's weighted error on all rows, and its vote: twice the history's `alpha`.
+    history_ : dict of ndarray
+        For each round, `epsilon`, `alpha`, and any `validation_loss`.
+
+    Examples
+    --------
+    >>> from fastboost import AdaBoostRegressor
+    >>> from sklearn.datasets import make_friedman1
+    >>> X, y = make_friedman1(1000, random_state=0)
+    >>> model = AdaBoostRegressor(random_state=0).fit(X[::2], y[::2])
+    >>> model.score(X[1::2], y[1::2]) > 0.7
+    True
+    """
+
+    estimator: Any = parameter(None, p.REGRESSOR | p.NONE, positional=True)
+    max_depth: int = parameter(3, WEAK_DEPTH)
+    resample: bool = parameter(True, p.BOOLEAN)
+    loss: str = parameter("linear", p.one_of(*ROW_LOSSES))
+
+    def predict(self, X: Any) -> Floats:
+        return fitted_model(self).predict(features_of(self, X), None, threads_of(self))[:, 0]
+
+    def staged_predict(self, X: Any) -> Iterator[Floats]:
+        """`predict` after each round."""
+        votes, n_threads = self.estimator_weights_, threads_of(self)
+        answers = self._model.forest.predictions(features_of(self, X), n_threads)
+        for end in range(1, len(votes) + 1):
+            yield weighted_medians(answers[:, :end].copy(), votes[:end], n_threads)
+
+    def staged_score(self, X: Any, y: Any, sample_weight: Any = None) -> Iterator[float]:
+        """R^2 after each round."""
+        for predictions in self.staged_predict(X):
+            yield r2_score(y, predictions, sample_weight=sample_weight)
+
+    @staticmethod
+    def _read_targets(y: Any, n_rows: int, argument: str, classes: None) -> tuple[None, Array]:
+        return None, check_scale(read_numbers(y, n_rows, argument), argument)
+
+
+class WeakTree:
+    """One round's tree."""
+
+    def __init__(self, model: Model, number: int) -> None:
+        self._schema, self._forest = model.schema, model.forest.tree(number)
+        values = self._forest.trees.values
+        self.answers = values[:, 0]
+        if model.classes is not None:
+            votes = -values if model.record.history["alpha"][number] < 0 else values
+            self.answers = model.classes[
+                (votes[:, 0] > 0).astype(int) if len(model.classes) == 2 else votes.argmax(axis=1)
+            ]
+
+    @property
+    def feature_importances_(self) -> Floats:
+        return self._forest.importances()
+
+    def predict(self, X: Any) -> Array:
+        return self.answer(self._schema.encode(Input(X), type(self).__name__))
+
+    def answer(self, table: Table) -> Array:
+        return self.answers[self._forest.leaves(table, n_threads=1)[:, 0]]
+
+    def __repr__(self) -> str:
+        return f"WeakTree(n_leaves={(len(self.answers) + 1) // 2})"
+
+
+class Stump(WeakTree):
+    """A tree of one split. `feature` is None for a constant.
+
+    A row goes left if its value is at most `threshold`, or for categories, is in `levels`.
+    `votes` holds the predictions of the left and of the right.
+    """
+
+    def __init__(self, model: Model, number: int) -> None:
+        super().__init__(model, number)
+        root = self._forest.trees.nodes[0]
+        self.feature = int(root["feature"]) if root["left"] else None
+        self.threshold = float(root["threshold"]) if root["left"] and not root["n_words"] else None
+        self.missing_left = bool(root["missing_left"])
+        self.votes = tuple(self.answers[[root["left"], -1]].tolist())
+        self.levels = None
+        if root["n_words"]:
+            known = self._schema.columns[root["feature"]].levels or ()
+            self.levels = [known[number] for number in self._forest.left_levels(0)]
+
+    def __repr__(self) -> str:
+        shown = {name: getattr(self, name) for name in ("feature", "threshold", "levels", "votes")}
+        return f"Stump({', '.join(f'{k}={v!r}' for k, v in shown.items() if v is not None)})"

@@ -1,32 +1,56 @@
-"""Partial dependence: the mean result of some rows, with columns set to each point of a grid."""
+"""Partial dependence: the mean result of some rows, with columns set to each point of a grid.
+
+A split divides the rows, or the grid's points, or, on a column derived from both, their pairs.
+A leaf that has no such split above it gives its value times its rows to each of its points.
+"""
 
 import math
 from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastboost.data.derived import derived_columns, extended
+from fastboost.arrays import WORD, Floats, Ints, Masks
+from fastboost.data.source import Source
 from fastboost.data.table import DenseTable, Table
-from fastboost.explain.survey import batches, survey_of
-from fastboost.jit import map_threads, spans
-from fastboost.kernels.dependence import BY_PAIR, BY_POINT, BY_ROW, Grid, Scratch, add_dependence
-from fastboost.kernels.routes import Span
-from fastboost.model.fitted import Fitted
-from fastboost.records import WORD, Floats, Ints, Recipes
+from fastboost.explain.routes import Block, Routes, Span, batches, going_left, load_rows, survey_of
+from fastboost.features.base import sources_of, with_derived
+from fastboost.jit import inner, kernel, map_threads, spans
+from fastboost.jit.simd import as_int, count_bits, floats_at_most
+from fastboost.model.model import Model
+from fastboost.model.predict.walk import child_for
+from fastboost.model.trees import Trees
 
 _MOST_POINTS = 256  # at a time, so that their masks stay in cache
 _NODES_PER_CALL = 2**17
 _MOST_BLOCKS = 64
 _MOST_VALUES = 2**12  # blocks of them, in a call: 2 MB
+BY_ROW, BY_POINT, BY_PAIR = range(3)
+
+
+class Grid(NamedTuple):
+    kinds: Ints  # [slot]: how its feature varies
+    places: Ints  # [slot]: its place among those that vary so
+    by_point: Floats  # [place, point]
+    by_pair: Floats  # [place, block * point, row of the block]
+
+
+class Scratch(NamedTuple):
+    blocks: Block  # each field has a first axis of blocks
+    missing: Masks  # [place, block * point], of `by_pair`
+    rows: Masks  # [edge, block]: those that get there
+    points: Floats  # [edge, point]: 1 for those that get there
+    pairs: Masks  # [edge, block * point]: the rows that the splits of pairs let through
+    last: Ints  # [edge, kind]: the last edge down to it that divides those, or 0
 
 
 def mean_scores(
-    fitted: Fitted, table: Table, columns: Ints, points: Floats, n_threads: int
+    fitted: Model, table: Table, columns: Ints, points: Floats, n_threads: int
 ) -> Floats:
     """[output, point], given `points[column, point]` and a table with its derived columns."""
-    forest, survey, recipes = fitted.forest, survey_of(fitted.forest), fitted.recipes
+    forest, survey, sources = fitted.forest, survey_of(fitted.forest), sources_of(fitted.transforms)
     n_own, features = fitted.schema.n_features, survey.routes.features
-    n_set = np.isin(recipes.columns["features"], columns).sum(axis=1)
+    n_set = np.isin(sources, columns).sum(axis=1)
     n_set *= np.isin(np.arange(n_own, forest.n_features), features)
     by_point, by_pair = np.flatnonzero(n_set == 2), np.flatnonzero(n_set == 1)
     kinds, places = np.full((2, forest.n_features), BY_ROW)
@@ -39,10 +63,10 @@ def mean_scores(
         n_edges, n_points = 2 * survey.n_levels, some.shape[1]
         rows = np.resize(np.arange(*span), (n_blocks, 1, WORD))
         values = dict(zip(columns.tolist(), some[:, :, None], strict=True))
-        alone = np.vstack([some, _derived(recipes, by_point, values, (n_points, 1))])
-        for k in set(recipes.columns["features"][by_pair].ravel().tolist()) - values.keys():
+        alone = np.vstack([some, _derived(fitted, by_point, values, (n_points, 1))])
+        for k in set(sources[by_pair].ravel().tolist()) - values.keys():
             values[k] = table.values_at(rows, np.full_like(rows, k))
-        paired = _derived(recipes, by_pair, values, (n_blocks, n_points, WORD))
+        paired = _derived(fitted, by_pair, values, (n_blocks, n_points, WORD))
         n_pairs = n_blocks * n_points if len(by_pair) else 0
         grid = Grid(
             kinds[features], places[features], alone, paired.reshape(len(paired), n_pairs, WORD)
@@ -70,21 +94,24 @@ def mean_scores(
 
 
 def _derived(
-    recipes: Recipes, chosen: Ints, values: dict[int, Floats], shape: tuple[int, ...]
+    fitted: Model, chosen: Ints, values: dict[int, Floats], shape: tuple[int, ...]
 ) -> Floats:
     """[chosen column, cell], from each source's values, which are broadcast to the shape."""
-    if len(chosen) == 0:
-        return np.empty((0, math.prod(shape)))
-    columns = recipes.columns[chosen]
-    sources = np.unique(columns["features"])
-    columns["features"] = np.searchsorted(sources, columns["features"])
-    cells = np.array([np.broadcast_to(values[k], shape).ravel() for k in sources.tolist()])
-    table = DenseTable.of_matrix(cells.T)
-    return derived_columns(table, recipes._replace(columns=columns), 1).astype(np.float64)
+    parts, first = [np.empty((0, math.prod(shape)))], 0
+    for transform in fitted.transforms:
+        columns = transform.columns[np.isin(first + np.arange(len(transform)), chosen)]
+        first, sources = first + len(transform), np.unique(columns["sources"])
+        if len(columns):
+            columns["sources"] = np.searchsorted(sources, columns["sources"])
+            cells = np.array([np.broadcast_to(values[k], shape).ravel() for k in sources.tolist()])
+            parts.append(
+                transform.with_columns(columns).transform(DenseTable.of_matrix(cells.T), 1)
+            )
+    return np.vstack(parts)
 
 
 def mean_results(
-    fitted: Fitted,
+    fitted: Model,
     table: Table,
     columns: Ints,
     points: Floats,
@@ -97,6 +124,96 @@ def mean_results(
 
     def at(point: Floats) -> Floats:
         changed = table.with_columns(np.repeat(point[:, None], table.n_rows, axis=1)).select(order)
-        return respond(extended(changed, fitted.recipes, n_threads)).mean(axis=0)
+        return respond(with_derived(changed, fitted.transforms, n_threads)).mean(axis=0)
 
     return np.column_stack([at(point) for point in points.T])
+
+
+@kernel
+def add_dependence(
+    trees: Trees,
+    routes: Routes,
+    source: Source,
+    span: Span,
+    chosen: Span,
+    grid: Grid,
+    scratch: Scratch,
+    sums: Floats,
+) -> None:
+    """Add to `sums[output, point]`. Edge 0 must have every point and pair."""
+    for b, start in enumerate(range(span[0], span[1], WORD)):
+        load_rows(source, routes.features, start, min(start + WORD, span[1]), _block(scratch, b))
+        scratch.rows[0, b] = scratch.blocks.inside[b, 0]
+    for place in range(len(grid.by_pair)):
+        for k in range(grid.by_pair.shape[1]):
+            scratch.missing[place, k] = ~floats_at_most(grid.by_pair[place], k * WORD, np.inf)
+    for tree in range(chosen[0], chosen[1]):
+        root, own = trees.roots[tree], sums[trees.first_output[tree] :]
+        if trees.nodes[root].left == 0:
+            _add_leaf(trees.values[root], as_int(0), scratch, own)
+        for at in range(routes.first_step[tree], routes.first_step[tree + 1]):
+            step = routes.steps[at]
+            node, edge = trees.nodes[root + step.node], (step.edge | 1) + 1
+            _divide(trees, node, step, grid, scratch)
+            for side in range(2):
+                child = root + node.left + side
+                if trees.nodes[child].left == 0:
+                    _add_leaf(trees.values[child], edge + side, scratch, own)
+
+
+@inner
+def _block(scratch: Scratch, b: int) -> Block:
+    return Block(scratch.blocks.values[b], scratch.blocks.missing[b], scratch.blocks.inside[b])
+
+
+@inner
+def _divide(trees: Trees, node: Any, step: Any, grid: Grid, scratch: Scratch) -> None:
+    edge, above = (step.edge | 1) + 1, scratch.last[step.edge]
+    kind, place = grid.kinds[step.slot], grid.places[step.slot]
+    for side in range(2):
+        for k in range(len(above)):
+            scratch.last[edge + side, k] = edge + side if k == kind else above[k]
+    rows, points = scratch.rows[above[BY_ROW]], scratch.points[above[BY_POINT]]
+    if kind == BY_ROW:
+        for b in range(len(rows)):
+            left = rows[b]
+            if left:
+                left &= going_left(trees, node, _block(scratch, b), as_int(step.slot))
+            scratch.rows[edge, b], scratch.rows[edge + 1, b] = left, rows[b] & ~left
+    elif kind == BY_POINT:
+        for p in range(len(points)):
+            share = points[p] * (child_for(trees, node, grid.by_point[place, p]) == node.left)
+            scratch.points[edge, p], scratch.points[edge + 1, p] = share, points[p] - share
+    else:
+        block = Block(grid.by_pair[place], scratch.missing[place], scratch.blocks.inside[0])
+        pairs, lefts, rights = (
+            scratch.pairs[above[BY_PAIR]],
+            scratch.pairs[edge],
+            scratch.pairs[edge + 1],
+        )
+        for b in range(len(rows)):
+            for p in range(len(points) if rows[b] else 0):
+                at = np.uint64(b * len(points) + p)
+                left = pairs[at] & rows[b]
+                if left and points[p]:
+                    left &= going_left(trees, node, block, as_int(at))
+                lefts[at], rights[at] = left, pairs[at] & ~left
+
+
+@inner
+def _add_leaf(values: Floats, edge: int, scratch: Scratch, sums: Floats) -> None:
+    last = scratch.last[edge]
+    rows, points = scratch.rows[last[BY_ROW]], scratch.points[last[BY_POINT]]
+    n_rows = 0
+    for b in range(len(rows)):
+        n_rows += count_bits(rows[b])
+    for k in range(len(values) if n_rows else 0):
+        value, own = values[k], sums[k]
+        if last[BY_PAIR] == 0:
+            for p in range(len(points)):
+                own[p] += value * n_rows * points[p]
+            continue
+        for b in range(len(rows)):
+            mask, pairs = rows[b], scratch.pairs[last[BY_PAIR], b * len(points) :]
+            for p in range(len(points) if mask else 0):
+                own[p] += value * count_bits(mask & pairs[p]) * points[p]

@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 
 from fastboost.explain.grids import decoded
-from fastboost.model.fitted import Fitted
+from fastboost.model.model import Model
 
 
-def node_columns(fitted: Fitted) -> dict[str, Any]:
+def node_columns(fitted: Model) -> dict[str, Any]:
     """Arrays and lists, with a row for each node. What does not apply is -1, NaN or None."""
-    forest, (nodes, values, roots, first_output, _) = fitted.forest, fitted.forest.trees
+    forest, flat = fitted.forest, fitted.forest.trees
+    nodes, values, roots, first_output = flat.nodes, flat.values, flat.roots, flat.first_output
     trees = np.repeat(np.arange(forest.n_trees), np.diff(roots))
     is_split, parents = nodes["left"] > 0, forest.parents()
     depths, above = (parents >= 0).astype(np.int64), parents

@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from fastboost.data.columns import Column
-from fastboost.data.schema import Schema
+from fastboost.arrays import Array, Floats
+from fastboost.data.schema import Column, Schema
 from fastboost.data.table import Table
 from fastboost.data.values import Kind, read_array
-from fastboost.records import Array, Floats
 
 _TIME_TYPES = {
     "dates": "M8[us]",

@@ -7,16 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from fastboost.data.derived import credited
+from fastboost.arrays import WORD, Array, Floats
 from fastboost.data.table import Table
-from fastboost.explain.passes import plan_of
-from fastboost.explain.survey import batches, survey_of
+from fastboost.explain.interventional import GROUP, BackgroundScratch, add_against
+from fastboost.explain.path_dependent import Scratch, add_shapley, plan_of
+from fastboost.explain.routes import Span, batches, survey_of
+from fastboost.features.base import credited
 from fastboost.jit import aligned_zeros, map_threads, spans
-from fastboost.jit.blocks import block_type
-from fastboost.kernels import background, shapley
-from fastboost.kernels.routes import Span
-from fastboost.model.fitted import Fitted
-from fastboost.records import WORD, Array, Floats
+from fastboost.jit.simd.blocks import block_type
+from fastboost.model.model import Model
 
 # Work is counted in operations on a block of rows, of roughly 10 nanoseconds each.
 _WORK_PER_CALL = 2**22
@@ -27,7 +26,7 @@ _MOST_WIDE_BLOCKS = 2**17  # 64 MB for a thread; beyond that it takes fewer rows
 _NARROW = 8
 
 
-def shap_values(fitted: Fitted, table: Table, n_threads: int, paired: bool = False) -> Floats:
+def shap_values(fitted: Model, table: Table, n_threads: int, paired: bool = False) -> Floats:
     """If `paired`, interactions, as [row, column, column, output]."""
     forest, survey, is_lone = fitted.forest, survey_of(fitted.forest), table.n_rows == 1
     parts, n_points, work = plan_of(forest, _NARROW if is_lone else 1, _WORK_PER_CALL)
@@ -38,7 +37,7 @@ def shap_values(fitted: Fitted, table: Table, n_threads: int, paired: bool = Fal
     def fill(span: Span, out: Array) -> Iterator[None]:
         ints, blocks = np.zeros((5, n_levels), np.int64), aligned_zeros((n_scratch,), out.dtype)
         factors = np.empty((2, size), out.dtype if is_lone else np.float64)
-        scratch = shapley.Scratch(
+        scratch = Scratch(
             survey.new_block(),
             path=ints[0],
             places=ints[1],
@@ -53,7 +52,7 @@ def shap_values(fitted: Fitted, table: Table, n_threads: int, paired: bool = Fal
         alone = aligned_zeros((len(out), n_slots, n_outputs), out.dtype) if paired else out
         for passes in parts:
             arguments = span, passes, scratch, alone, out if paired else None
-            shapley.add_shapley(forest.trees, survey.routes, table.source, *arguments)
+            add_shapley(forest.trees, survey.routes, table.source, *arguments)
             yield
         lanes = out["lanes"]
         if paired:
@@ -64,7 +63,7 @@ def shap_values(fitted: Fitted, table: Table, n_threads: int, paired: bool = Fal
     return _by_column(fitted, table, fill, 1 + paired, (work, n_scratch), n_threads)
 
 
-def shap_values_against(fitted: Fitted, table: Table, others: Table, n_threads: int) -> Floats:
+def shap_values_against(fitted: Model, table: Table, others: Table, n_threads: int) -> Floats:
     """The mean, over the other rows, of the Shapley values with that row for a baseline."""
     forest, survey = fitted.forest, survey_of(fitted.forest)
     n_levels = survey.n_levels
@@ -74,19 +73,17 @@ def shap_values_against(fitted: Fitted, table: Table, others: Table, n_threads: 
     chosen = batches(costs, _WORK_PER_CALL)
 
     def fill(span: Span, out: Array) -> Iterator[None]:
-        scratch = background.Scratch(
+        scratch = BackgroundScratch(
             survey.new_block(),
             survey.new_block(),
             np.zeros(n_levels, np.int64),
             np.empty((3, n_levels), np.int64),
-            np.zeros((n_levels, WORD + 1), background.GROUP),
+            np.zeros((n_levels, WORD + 1), GROUP),
             np.zeros(n_levels, np.int64),
             *aligned_zeros((2, n_levels), out.dtype),
         )
         for part in ((others.source, piece, trees) for piece in pieces for trees in chosen):
-            background.add_against(
-                forest.trees, survey.routes, table.source, span, part, scratch, out
-            )
+            add_against(forest.trees, survey.routes, table.source, span, part, scratch, out)
             yield
         out["lanes"] /= others.n_rows
 
@@ -103,7 +100,7 @@ def _complete_pairs(pairs: Floats, alone: Floats) -> None:
 
 
 def _by_column(
-    fitted: Fitted,
+    fitted: Model,
     table: Table,
     fill: Callable[[Span, Array], Iterator[None]],
     n_axes: int,
@@ -130,13 +127,13 @@ def _by_column(
                 return
         by_row = out["lanes"].transpose(0, -1, *range(1, out.ndim))
         by_row = by_row.reshape(len(out) * width, *shape)[:n_rows]
-        if len(fitted.recipes.columns) == 0:
+        if len(fitted.transforms) == 0:
             own[cells] = by_row
             return
         amounts = np.zeros((n_rows, *[forest.n_features] * n_axes, n_outputs))
         amounts[cells] = by_row
         for axis in range(n_axes):
-            amounts = credited(amounts, fitted.recipes, axis + 1)
+            amounts = credited(amounts, fitted.transforms, axis + 1)
         own[:] = amounts
 
     n_blocks = -(-table.n_rows // width)

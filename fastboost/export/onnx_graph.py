@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fastboost.records import Array
+from fastboost.arrays import Array
 
 try:
     from onnx import AttributeProto, ModelProto, helper, numpy_helper

@@ -2,14 +2,14 @@
 
 from fastboost.jit.compiler import compiled_methods, inner, kernel, shared, takes_two_numbers
 from fastboost.jit.memory import aligned_zeros, matrix_at
-from fastboost.jit.pinned import Pinned
-from fastboost.jit.team import Board, Team, is_dismissed, parallel
+from fastboost.jit.record_list import RecordList
+from fastboost.jit.thread_pool import JobSlots, ThreadPool, is_dismissed, parallel
 from fastboost.jit.threads import map_brief, map_threads, spans, thread_count
 
 __all__ = [
-    "Board",
-    "Pinned",
-    "Team",
+    "JobSlots",
+    "RecordList",
+    "ThreadPool",
     "aligned_zeros",
     "compiled_methods",
     "inner",

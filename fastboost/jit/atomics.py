@@ -51,7 +51,7 @@ def call(builder: Any, code: Any, arguments: Any, task: Any) -> None:
 
 
 def launcher(function: Any, lead: Any) -> Any:
-    """An intrinsic `(board, n_tasks, *args)` that calls `lead(board, n_tasks, code, arguments)`.
+    """An intrinsic `(slots, n_tasks, *args)` that calls `lead(slots, n_tasks, code, arguments)`.
 
     Until `lead` returns, any thread may `call` those two addresses to run `function(task, *args)`.
     If a task raises, the others still run, and then the intrinsic raises that error.
@@ -62,9 +62,9 @@ def launcher(function: Any, lead: Any) -> Any:
         return dispatcher.overloads[kinds]
 
     @intrinsic
-    def launch(_: Any, board: Any, n_tasks: Any, *args: Any) -> Any:
+    def launch(_: Any, job_slots: Any, n_tasks: Any, *args: Any) -> Any:
         kinds = [types.unliteral(kind) for kind in args]
-        task, leader = compiled(function, int64, *kinds), compiled(lead, board, *[int64] * 3)
+        task, leader = compiled(function, int64, *kinds), compiled(lead, job_slots, *[int64] * 3)
 
         def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
             context.add_linking_libs([task.library, leader.library])
@@ -82,7 +82,7 @@ def launcher(function: Any, lead: Any) -> Any:
                 context.call_conv.return_status_propagate(builder, status)
             return context.get_dummy_value()
 
-        return void(board, int64, types.StarArgTuple.from_types(kinds)), generate
+        return void(job_slots, int64, types.StarArgTuple.from_types(kinds)), generate
 
     return launch
 

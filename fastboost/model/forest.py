@@ -8,13 +8,23 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from fastboost.arrays import WORD, Array, Bools, Floats, Indices, Ints
 from fastboost.data.table import SparseTable, Table
-from fastboost.jit import Pinned, aligned_zeros, map_brief, map_threads, spans
-from fastboost.kernels import replay, walk
-from fastboost.kernels.quantile import row_medians
-from fastboost.kernels.replay import TILE_ROWS, Script, Span, Tile
-from fastboost.model.script import is_replayable, write_script
-from fastboost.records import NODE, WORD, Array, Bools, Floats, Indices, Ints, Masks, Trees
+from fastboost.jit import RecordList, aligned_zeros, map_brief, map_threads, spans
+from fastboost.model.predict import walk
+from fastboost.model.predict.vectorised import (
+    TILE_ROWS,
+    CompiledForest,
+    Span,
+    Tile,
+    add_trees,
+    compile_forest,
+    find_leaves,
+    is_compilable,
+    weigh_mistakes,
+)
+from fastboost.model.trees import TreeList, Trees, renumbered
+from fastboost.numeric.quantile import row_medians
 
 Result = TypeVar("Result")
 
@@ -79,8 +89,8 @@ class Forest:
 
     def first_rounds(self, n_rounds: int) -> "Forest":
         roots = self.trees.roots[: n_rounds * self.trees_per_round + 1]
-        nodes, values, _, first_output, level_sets = self.trees
-        nodes, values = nodes[: roots[-1]], values[: roots[-1]]
+        nodes, values = self.trees.nodes[: roots[-1]], self.trees.values[: roots[-1]]
+        first_output, level_sets = self.trees.first_output, self.trees.level_sets
         n_words = (nodes["first_word"] + nodes["n_words"]).max(initial=0)
         return replace(
             self,
@@ -173,7 +183,7 @@ class Forest:
             return leaves
 
         def work(span: Span, tile: Tile) -> None:
-            replay.find_leaves(self._script, table.source, span, tile, leaves)
+            find_leaves(self._script, table.source, span, tile, leaves)
 
         self._map_spans(work, table, 0, self.n_trees, n_threads)
         return leaves
@@ -187,9 +197,7 @@ class Forest:
 
         def work(span: Span, tile: Tile) -> Floats:
             mistakes = np.zeros(self.n_trees)
-            replay.weigh_mistakes(
-                self._script, table.source, span, tile, (labels, weights), mistakes
-            )
+            weigh_mistakes(self._script, table.source, span, tile, (labels, weights), mistakes)
             return mistakes
 
         by_span = self._map_spans(work, table, 0, self.n_trees, n_threads)
@@ -220,7 +228,7 @@ class Forest:
         self, table: Table, trees: Span, scores: Floats, stages: Floats, n_threads: int
     ) -> None:
         def work(span: Span, tile: Tile) -> None:
-            replay.add_trees(self._script, table.source, span, tile, trees, scores, stages)
+            add_trees(self._script, table.source, span, tile, trees, scores, stages)
 
         self._map_spans(work, table, *trees, n_threads)
 
@@ -273,54 +281,20 @@ class Forest:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
     @cached_property
-    def _pinned(self) -> Pinned[Trees]:
-        return Pinned([Trees._make(map(np.ascontiguousarray, self.trees))])
+    def _pinned(self) -> RecordList[Trees]:
+        return RecordList([Trees._make(map(np.ascontiguousarray, self.trees))])
 
     @cached_property
     def _is_replayable(self) -> bool:
-        return self.n_trees > 0 and is_replayable(self.trees)
+        return self.n_trees > 0 and is_compilable(self.trees)
 
     @cached_property
-    def _script(self) -> Script:
-        return write_script(self.trees, self.n_features)
-
-
-class TreeList:
-    """Trees put end to end as they come, so that a large forest is never held twice."""
-
-    def __init__(self, *parts: Trees) -> None:
-        self._buffers = [bytearray() for _ in Trees._fields]
-        self._n_nodes = self._n_words = 0
-        for part in parts:
-            self.append(part)
-
-    def append(self, part: Trees) -> None:
-        nodes = part.nodes
-        if self._n_words:
-            nodes = nodes.view(np.uint8).copy().view(NODE)  # NumPy copies records field by field
-            nodes["first_word"] += self._n_words * (nodes["n_words"] > 0)
-        shifted = part._replace(nodes=nodes, roots=part.roots[:-1] + self._n_nodes)
-        for buffer, array in zip(self._buffers, shifted, strict=True):
-            buffer += array.reshape(-1).view(np.uint8).data
-        self._n_nodes += len(nodes)
-        self._n_words += len(part.level_sets)
-
-    def finish(self) -> Trees:
-        kinds: list[Any] = [NODE, np.float64, np.int64, np.int64, np.uint64]
-        arrays: list[Array] = list(map(np.frombuffer, self._buffers, kinds))
-        nodes, values, roots, first_output, level_sets = arrays
-        roots = np.append(roots, len(nodes))
-        return Trees(nodes, values.reshape(len(nodes), -1), roots, first_output, level_sets)
+    def _script(self) -> CompiledForest:
+        return compile_forest(self.trees, self.n_features)
 
 
 def _walk_work() -> Indices:
     return np.empty(walk.WORK_SHAPE, np.uint32)
-
-
-def renumbered(trees: Trees, features: Ints) -> Trees:
-    nodes = trees.nodes.copy()
-    nodes["feature"] = features[nodes["feature"]] * (nodes["left"] > 0)
-    return trees._replace(nodes=nodes)
 
 
 def vote_values(choices: Array, n_classes: int) -> Floats:
@@ -338,16 +312,3 @@ def weighted_medians(values: Floats, weights: Floats, n_threads: int) -> Floats:
 
     map_threads(work, spans(len(values), _VISITS_PER_SPAN // 16 // len(weights) + 1), n_threads)
     return medians
-
-
-def attach_level_sets(nodes: Array, numbers: Ints, counts: Array, levels: Array) -> Masks:
-    """Make each of these nodes send its count of `levels` left; return the sets that they use."""
-    owners, words = np.repeat(np.arange(len(numbers)), counts), levels.astype(np.int64) // WORD
-    n_words = np.ones(len(numbers), np.int64)
-    np.maximum.at(n_words, owners, words + 1)
-    first_words = n_words.cumsum() - n_words
-    nodes["first_word"][numbers], nodes["n_words"][numbers] = first_words, n_words
-    level_sets = np.zeros(n_words.sum(), np.uint64)
-    bits = np.uint64(1) << (levels % WORD).astype(np.uint64)
-    np.add.at(level_sets, first_words[owners] + words, bits)
-    return level_sets

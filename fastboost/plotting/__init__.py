@@ -5,12 +5,10 @@ from importlib.util import find_spec
 if find_spec("matplotlib") is None:
     raise ImportError("fastboost.plotting needs matplotlib: pip install matplotlib")
 
-from fastboost.plotting.errors import AdaBoostErrorDisplay
+from fastboost.plotting.adaboost import AdaBoostErrorDisplay, MarginDisplay, RoundDisplay
 from fastboost.plotting.history import HistoryDisplay
 from fastboost.plotting.importances import ImportanceDisplay
-from fastboost.plotting.margins import MarginDisplay
 from fastboost.plotting.residuals import ResidualDisplay
-from fastboost.plotting.rounds import RoundDisplay
 from fastboost.plotting.shapley import ShapRowDisplay, ShapSummaryDisplay
 from fastboost.plotting.tree import TreeDisplay
 

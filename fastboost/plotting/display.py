@@ -7,8 +7,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from fastboost.arrays import Array, Floats
 from fastboost.plotting.text import LITERAL
-from fastboost.records import Array, Floats
 
 _PANELS_ACROSS = 4
 

@@ -6,9 +6,9 @@ from typing import Any, Self
 
 from matplotlib.axes import Axes
 
+from fastboost.arrays import Floats
 from fastboost.plotting.display import Display, plot_by_round
 from fastboost.plotting.reading import read_model
-from fastboost.records import Floats
 
 
 @dataclass(eq=False, repr=False)

@@ -6,11 +6,11 @@ from typing import Any, Self
 import numpy as np
 from matplotlib.axes import Axes
 
-from fastboost.estimators.parameters import NONE, integer, one_of
+from fastboost.arrays import Floats
+from fastboost.parameters import NONE, integer, one_of
 from fastboost.plotting.display import Display, axes_for_rows, label_rows
 from fastboost.plotting.reading import read_model
 from fastboost.plotting.text import column_name
-from fastboost.records import Floats
 
 _KINDS = {  # the attribute, the axis's label, and what it takes to have one
     "splits": ("feature_importances_", "Share of importance", "learners that have importances"),

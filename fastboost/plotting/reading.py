@@ -6,18 +6,18 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from fastboost.arrays import Floats
 from fastboost.data.table import dense_pieces
 from fastboost.data.targets import read_weights
-from fastboost.estimators.base import ForestEstimator
-from fastboost.model.fitted import Fitted
-from fastboost.records import Floats
+from fastboost.estimators.base import Estimator, features_of, fitted_model
+from fastboost.model.model import Model
 
 Stage = TypeVar("Stage")
 
 
-def read_model(model: Any, *kinds: type) -> Fitted:
+def read_model(model: Any, *kinds: type) -> Model:
     """What the model's fit produced. With `kinds`, it must be one of them."""
-    if not issubclass(type(model), kinds or ForestEstimator):
+    if not issubclass(type(model), kinds or Estimator):
         wanted = " or ".join(kind.__name__ for kind in kinds) or "estimator"
         kind = type(model)
         hint = " Pass its last step, and X as that step sees it." if hasattr(model, "steps") else ""
@@ -25,7 +25,7 @@ def read_model(model: Any, *kinds: type) -> Fitted:
             f"This display needs a fitted fastboost {wanted}; "
             f"got {kind.__module__.partition('.')[0]}'s {kind.__name__}.{hint}"
         )
-    return model._fitted
+    return fitted_model(model)
 
 
 def read_rounds(rounds: Any, n_fitted: int, ax: Any = None) -> list[int]:
@@ -54,7 +54,7 @@ def read_shares(weights: Any, n_rows: int, argument: str = "sample_weight") -> F
     return scaled / scaled.sum()
 
 
-def read_column(model: ForestEstimator, X: Any, feature: int) -> Floats:
+def read_column(model: Estimator, X: Any, feature: int) -> Floats:
     """A feature as the model sees it, wherever X has it."""
-    pieces = dense_pieces(model._table(X))
+    pieces = dense_pieces(features_of(model, X))
     return np.concatenate([piece.columns(feature, feature + 1).values for piece in pieces])

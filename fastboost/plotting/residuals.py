@@ -8,14 +8,14 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
+from fastboost.arrays import Array, Floats
 from fastboost.data.schema import Schema
 from fastboost.data.targets import read_numbers
-from fastboost.estimators.adaboost_regressor import AdaBoostRegressor
-from fastboost.estimators.regressor import GradientBoostingRegressor
+from fastboost.estimators.adaboost import AdaBoostRegressor
+from fastboost.estimators.gradient_boosting import GradientBoostingRegressor
 from fastboost.plotting.display import Panels
 from fastboost.plotting.reading import at_rounds, read_column, read_model, read_rounds
 from fastboost.plotting.text import LITERAL, column_name
-from fastboost.records import Array, Floats
 
 
 @dataclass(eq=False, repr=False)

@@ -9,18 +9,19 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import LinearSegmentedColormap
 from scipy.stats import rankdata
 
-from fastboost.data.columns import Column
+from fastboost.arrays import Floats, Ints
 from fastboost.data.inputs import Input
-from fastboost.data.schema import Schema
+from fastboost.data.schema import Column, Schema
 from fastboost.data.table import Table
-from fastboost.estimators.explaining import Explainable
-from fastboost.estimators.parameters import NONE, integer
+from fastboost.estimators.base import fitted_model
+from fastboost.estimators.explaining import Explainable, attribute
 from fastboost.explain.grids import column_values
-from fastboost.model.fitted import Fitted
+from fastboost.model.model import Model
+from fastboost.objectives.output import LABEL_SHARES, SHARES
+from fastboost.parameters import NONE, integer
 from fastboost.plotting.display import Display, axes_for_rows, label_rows
 from fastboost.plotting.reading import read_model
 from fastboost.plotting.text import column_name, one_line, spell
-from fastboost.records import Floats, Ints
 
 _SHADES = LinearSegmentedColormap.from_list("shades", ["C0", "C4", "C1"]).with_extremes(bad="0.65")
 _SWARM_BINS = 100
@@ -63,7 +64,7 @@ class ShapSummaryDisplay(Display):
         own[:, table.is_categorical[order]] = np.nan
         ranks = rankdata(own, axis=0, nan_policy="omit")
         shades = (ranks - 0.5) / np.maximum(np.isfinite(ranks).sum(axis=0), 1)
-        names = [column_name(model._fitted.schema, k) for k in order]
+        names = [column_name(fitted_model(model).schema, k) for k in order]
         return cls(names, values[:, order], shades, label).plot(ax)
 
     def _new_axes(self) -> Axes:
@@ -105,7 +106,7 @@ class ShapRowDisplay(Display):
         if (n_rows := Input(X).n_rows) != 1:
             raise ValueError(f"X must be a table of one row, such as X[:1]; it has {n_rows:,}.")
         table, (values,), order, base, label = _rank(model, X, background, output, top)
-        schema, rest = model._fitted.schema, np.delete(values, order)
+        schema, rest = fitted_model(model).schema, np.delete(values, order)
         names = [_statement(schema, k, column_values(table, k)[0]) for k in order]
         names += [f"{len(rest):,} more"] * (len(rest) > 0)
         return cls(names, np.append(values[order], rest.sum())[: len(names)], base, label).plot(ax)
@@ -140,16 +141,16 @@ class ShapRowDisplay(Display):
 def _rank(model: Explainable, X: Any, background: Any, output: Any, top: int | None) -> _Ranked:
     position, sign, label = _read_output(read_model(model), output)
     (integer(1) | NONE).check("top", top)
-    table, values, others = model._attribute(X, background)
-    values, base = sign * values[..., position], sign * model._baseline(others)[position]
+    table, values, expected = attribute(model, X, background)
+    values, base = sign * values[..., position], sign * expected[position]
     order = np.argsort(-np.abs(values).mean(axis=0), kind="stable")[:top]
     return _Ranked(table, values, order, float(base), label)
 
 
-def _read_output(fitted: Fitted, output: Any) -> tuple[int, int, str]:
+def _read_output(fitted: Model, output: Any) -> tuple[int, int, str]:
     """Which score to draw, its sign, and its name. Of two classes, the second is the default."""
     n_outputs, classes = len(fitted.forest.base), fitted.classes
-    has_classes = classes is not None and not fitted.has_several_labels
+    has_classes = classes is not None and not fitted.output.has_several_labels
     choices = np.asarray(classes if has_classes else range(n_outputs)).tolist()
     if output is None and len(choices) <= 1 + has_classes:
         output = choices[-1]
@@ -157,7 +158,7 @@ def _read_output(fitted: Fitted, output: Any) -> tuple[int, int, str]:
         raise ValueError(f"output must be one of {choices!r:.200}; got {output!r}.")
     position, label = (
         choices.index(output),
-        "probability" if "shares" in fitted.link else "raw score",
+        "probability" if fitted.output in (SHARES, LABEL_SHARES) else "raw score",
     )
     if has_classes or n_outputs > 1:
         label += f" of {'class' if has_classes else 'output'} {one_line(output)}"

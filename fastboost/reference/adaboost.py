@@ -7,8 +7,17 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from fastboost.reference import splits
-from fastboost.reference.splits import Array, Split
+from fastboost.reference.tree import (
+    Array,
+    Split,
+    between,
+    common_levels,
+    level_split,
+    rows_of,
+    softmax,
+    threshold_splits,
+    weighted_rows,
+)
 
 TIE = 1e-12
 
@@ -31,7 +40,7 @@ class AdaBoostClassifier:
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         self.classes_, y = np.unique(y, return_inverse=True)
-        X, y, initial = splits.weighted_rows(X, y, sample_weight)
+        X, y, initial = weighted_rows(X, y, sample_weight)
         n_classes, weights = len(set(y)), initial / initial.sum()
         self._base = np.where(
             np.isin(range(len(self.classes_)), y) | (len(self.classes_) == 2), 0, -40
@@ -70,7 +79,7 @@ class AdaBoostClassifier:
         return centred[:, 1] if len(self.classes_) == 2 else centred
 
     def predict_proba(self, X: Any) -> Array:
-        return splits.softmax(self._votes(X))
+        return softmax(self._votes(X))
 
     def predict(self, X: Any) -> Array:
         return self.classes_[self._votes(X).argmax(axis=1)]
@@ -106,23 +115,23 @@ class AdaBoostClassifier:
         if feature in self.categorical_features:
             return _level_splits(x, feature, weights)
         values = np.unique(x[~np.isnan(x)])
-        thresholds = [splits.between(below, above) for below, above in pairwise(values)]
-        return splits.threshold_splits(X, feature, [*thresholds, np.inf])
+        thresholds = [between(below, above) for below, above in pairwise(values)]
+        return threshold_splits(X, feature, [*thresholds, np.inf])
 
 
 def _level_splits(x: Array, feature: int, weights: Array) -> Iterator[Split]:
     """For each class, order the levels by its share and cut anywhere. Rare levels are one."""
-    common = splits.common_levels(x, min_rows=min(max(len(x) // 500, 2), 10))
+    common = common_levels(x, min_rows=min(max(len(x) // 500, 2), 10))
     rare = np.inf  # stands for them all
     x = np.where(np.isin(x, common) | np.isnan(x), x, rare)
-    levels = [level for level in [*common, rare, np.nan] if splits.rows_of(x, level).any()]
-    sums = np.array([weights[splits.rows_of(x, level)].sum(axis=0) for level in levels])
+    levels = [level for level in [*common, rare, np.nan] if rows_of(x, level).any()]
+    sums = np.array([weights[rows_of(x, level)].sum(axis=0) for level in levels])
     shares = np.round(sums / sums.sum(axis=1, keepdims=True), 10)
     for share in shares.T[: 1 if len(shares.T) == 2 else None]:
         order = [levels[k] for k in np.argsort(share, kind="stable")]
         for size in range(1, len(order)):
             first, rest = order[:size], order[size:]
-            yield splits.level_split(feature, rest if rare in first else first)
+            yield level_split(feature, rest if rare in first else first)
 
 
 def _heaviest(class_weights: Array) -> int:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastboost.reference.splits import Array, between
+from fastboost.reference.tree import Array, between
 
 
 def most_bins(x: Array, n_features: int, max_bins: int, min_rows: int) -> int:

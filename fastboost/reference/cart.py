@@ -1,4 +1,4 @@
-"""C&RT on numeric features, trying every cut in every node, and weakest-link pruning."""
+"""CART on numeric features, trying every cut in every node, and weakest-link pruning."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,8 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastboost.reference import splits
-from fastboost.reference.splits import Array, Split
+from fastboost.reference.tree import Array, Split, between, threshold_splits, weighted_rows
 
 TIE = 1e-9
 
@@ -46,7 +45,7 @@ class DecisionTree:
     ccp_alpha: float = 0.0
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        X, y, weights = splits.weighted_rows(X, y, sample_weight)
+        X, y, weights = weighted_rows(X, y, sample_weight)
         self.root_ = self._grow(X, y.astype(float), weights / weights.sum(), 0)
         while self.ccp_alpha:
             weakest = min(self.root_.nodes(), key=Node.price)
@@ -90,5 +89,5 @@ def _splits(X: Array) -> Iterator[Split]:
     """In the order that breaks ties."""
     for feature, x in enumerate(X.T):
         yield Split(feature, np.inf)
-        thresholds = [splits.between(*pair) for pair in pairwise(np.unique(x[~np.isnan(x)]))]
-        yield from splits.threshold_splits(X, feature, thresholds)
+        thresholds = [between(*pair) for pair in pairwise(np.unique(x[~np.isnan(x)]))]
+        yield from threshold_splits(X, feature, thresholds)

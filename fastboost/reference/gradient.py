@@ -8,10 +8,9 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from fastboost.reference import bins, splits
+from fastboost.reference import bins
 from fastboost.reference.sampling import sample_features, sample_rows, thinning_factors
-from fastboost.reference.splits import Array
-from fastboost.reference.tree import Grower, Node
+from fastboost.reference.tree import Array, Grower, Node, common_levels, softmax, weighted_rows
 
 
 @dataclass
@@ -52,7 +51,7 @@ class GradientBoosting(ABC):
         grower = partial(
             Grower,
             thresholds={j: bins.thresholds(X[:, j], weights, n_bins[j]) for j in numeric},
-            levels={j: splits.common_levels(X[:, j], 1) for j in self.categorical_features},
+            levels={j: common_levels(X[:, j], 1) for j in self.categorical_features},
             max_leaves=self.max_leaf_nodes or np.inf,
             max_depth=self.max_depth or np.inf,
             min_rows=self.min_samples_leaf,
@@ -90,9 +89,7 @@ class GradientBoosting(ABC):
         )
         min_rows = min(self.min_samples_leaf, 10)
         for j in self.categorical_features:  # many levels call for the sample of a larger tree
-            most_leaves = max(
-                most_leaves, min(len(splits.common_levels(X[:, j], min_rows)) // 64, 31)
-            )
+            most_leaves = max(most_leaves, min(len(common_levels(X[:, j], min_rows)) // 64, 31))
         factors = thinning_factors(g, h, most_leaves, *key)
         tree = grower(X, factors * g, factors * h).grow(np.flatnonzero(factors))
         grower(X, g, h).refit(tree, np.arange(len(X)))
@@ -110,7 +107,7 @@ class GradientBoostingRegressor(GradientBoosting):
     max_step = np.inf
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        self._boost(*splits.weighted_rows(X, np.asarray(y, float)[:, None], sample_weight))
+        self._boost(*weighted_rows(X, np.asarray(y, float)[:, None], sample_weight))
         return self
 
     def predict(self, X: Any) -> Array:
@@ -131,7 +128,7 @@ class GradientBoostingClassifier(GradientBoosting):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         self.classes_, y = np.unique(y, return_inverse=True)
         self._first_output = int(len(self.classes_) == 2)
-        self._boost(*splits.weighted_rows(X, np.eye(len(self.classes_))[y], sample_weight))
+        self._boost(*weighted_rows(X, np.eye(len(self.classes_))[y], sample_weight))
         return self
 
     def decision_function(self, X: Any) -> Array:
@@ -144,7 +141,7 @@ class GradientBoostingClassifier(GradientBoosting):
         return self.classes_[self.predict_proba(X).argmax(axis=1)]
 
     def _probabilities(self, scores: Array) -> Array:
-        return splits.softmax(np.pad(scores, [(0, 0), (self._first_output, 0)]))
+        return softmax(np.pad(scores, [(0, 0), (self._first_output, 0)]))
 
     def _best_constant(self, targets: Array, weights: Array) -> Array:
         log_shares = np.log(np.maximum(np.average(targets, axis=0, weights=weights), 1e-15))

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from fastboost.reference.splits import Array
+from fastboost.reference.tree import Array
 
 _ROWS, _FEATURES = 0, 1
 

@@ -2,15 +2,77 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from fastboost.reference import splits
-from fastboost.reference.splits import Array, Split
-
+Array = NDArray[Any]
 TIE = 2.0**-26
 LEAST_GAIN = 2.0**-34
 MAX_SPLIT_LEVELS = 32
+
+
+class Split(NamedTuple):
+    """A row goes left if its value is at most the threshold, or is one of the levels."""
+
+    feature: int
+    threshold: float = -np.inf
+    levels: tuple[float, ...] | None = None
+    missing_left: bool = False
+
+    def goes_left(self, X: Array) -> Array:
+        x = X[:, self.feature]
+        present = x <= self.threshold if self.levels is None else np.isin(x, self.levels)
+        return np.where(np.isnan(x), self.missing_left, present)
+
+    def settled(self, X: Array) -> "Split":
+        """If these rows have no missing value to learn from, later ones follow most of them."""
+        if np.isnan(X[:, self.feature]).any():
+            return self
+        return self._replace(missing_left=bool(self.goes_left(X).mean() > 0.5))
+
+
+def threshold_splits(X: Array, feature: int, thresholds: list[float]) -> Iterator[Split]:
+    """In the order that breaks ties: lower thresholds first, then missing values on the right."""
+    for threshold in thresholds:
+        yield Split(feature, threshold)
+        if np.isnan(X[:, feature]).any():
+            yield Split(feature, threshold, missing_left=True)
+
+
+def level_split(feature: int, levels: list[float]) -> Split:
+    """Send these levels left; NaN may be one of them."""
+    present = tuple(level for level in levels if not np.isnan(level))
+    return Split(feature, levels=present, missing_left=len(present) < len(levels))
+
+
+def rows_of(x: Array, level: float) -> Array:
+    return np.isnan(x) if np.isnan(level) else x == level
+
+
+def common_levels(x: Array, min_rows: int) -> list[float]:
+    """The levels that have enough rows, the commonest first."""
+    levels, counts = np.unique(x[~np.isnan(x)], return_counts=True)
+    return [levels[k] for k in np.argsort(-counts, kind="stable") if counts[k] >= min_rows]
+
+
+def between(below: float, above: float) -> float:
+    """A threshold that parts two neighbouring values: midway, where floats allow it."""
+    middle = np.finfo(float).max if above == np.inf else below / 2 + above / 2
+    return float(middle if below <= middle < above else below)
+
+
+def weighted_rows(X: Any, y: Any, sample_weight: Any) -> tuple[Array, Array, Array]:
+    """A weight is a repeat count, so a row of weight 0 is not there."""
+    weights = np.ones(len(X)) if sample_weight is None else np.asarray(sample_weight, float)
+    kept = weights > 0
+    return np.asarray(X, float)[kept], np.asarray(y)[kept], weights[kept]
+
+
+def softmax(scores: Array) -> Array:
+    odds = np.exp(scores - scores.max(axis=1, keepdims=True))
+    return odds / odds.sum(axis=1, keepdims=True)
 
 
 @dataclass
@@ -132,20 +194,20 @@ class Grower:
     def _splits(self, rows: Array, feature: int) -> Iterator[Split]:
         if feature in self.thresholds:  # the first parts missing values from the rest
             yield Split(feature, np.inf)
-            yield from splits.threshold_splits(self.X[rows], feature, self.thresholds[feature])
+            yield from threshold_splits(self.X[rows], feature, self.thresholds[feature])
             return
         # Order the levels by their Newton steps; a few at either end may leave the rest.
         mean = self.gradients[rows].sum() / max(self.hessians[rows].sum(), 1e-300)
         keys = {}
         for level in [np.nan, *self.levels[feature]]:
-            own = rows[splits.rows_of(self.X[rows, feature], level)]
+            own = rows[rows_of(self.X[rows, feature], level)]
             if len(own) >= self.min_level_rows:
                 gradient, hessian = self.gradients[own].sum(), self.hessians[own].sum()
                 keys[level] = (gradient - mean * hessian) / (hessian + self.level_l2)
         for sign in 1, -1:
             order = sorted(keys, key=lambda level: round(sign * keys[level], 10))
             for size in range(1, min(len(order), MAX_SPLIT_LEVELS) + 1):
-                yield splits.level_split(feature, order[:size])
+                yield level_split(feature, order[:size])
 
 
 def _first_best(values: Array) -> int:

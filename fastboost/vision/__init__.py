@@ -1,8 +1,13 @@
 """Viola and Jones's detector, for faces or any rigid object."""
 
 from fastboost.vision.detector import CascadeDetector
-from fastboost.vision.features import KINDS, haar_features
-from fastboost.vision.windows import haar_values, integral_images, normalize_contrast
+from fastboost.vision.features import (
+    KINDS,
+    haar_features,
+    haar_values,
+    integral_images,
+    normalize_contrast,
+)
 
 __all__ = [
     "KINDS",
@@ -12,6 +17,3 @@ __all__ = [
     "integral_images",
     "normalize_contrast",
 ]
-
-# Pickles name a class by its module, and must outlive any change of layout.
-CascadeDetector.__module__ = __name__

@@ -2,32 +2,34 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
+from fastboost import parameters as p
+from fastboost.arrays import Array, Bools, Floats, Ints
+from fastboost.boosting.callbacks import Progress
 from fastboost.data.schema import Schema
-from fastboost.data.table import Table
-from fastboost.estimators import parameters as p
-from fastboost.estimators.base import ForestEstimator
-from fastboost.model.fitted import Fitted
-from fastboost.records import Array, Bools, Floats, Ints
-from fastboost.training.progress import Progress
+from fastboost.estimators.base import Estimator, fitted_model, threads_of
+from fastboost.model.model import FitRecord, Model
+from fastboost.objectives.output import IDENTITY
+from fastboost.parameters import check_parameters, draw_seed, parameter
 from fastboost.vision.cascade import MAX_AREA, MIN_SIDE, Cascade
+from fastboost.vision.features import normalize_contrast
 from fastboost.vision.pixels import read_image, read_windows
 from fastboost.vision.pyramid import MIN_CONTRAST, scales_between
 from fastboost.vision.search import find_windows, merge
 from fastboost.vision.stage import Goal
-from fastboost.vision.training import Plan, train, usual_detection_rate
-from fastboost.vision.windows import normalize_contrast
+from fastboost.vision.training import CascadeSettings, train, usual_detection_rate
 
 _RATES = "detection_rate", "false_alarm_rate"
+_CASCADES = WeakKeyDictionary[Model, Cascade]()  # each is checked and laid out once
 _SCALE_STEP = p.Rule("a number from 1.01 to 4", lambda v: p.POSITIVE.holds(v) and 1.01 <= v <= 4)
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
-class CascadeDetector(ForestEstimator):
+@dataclass(eq=False, repr=False)
+class CascadeDetector(Estimator, public="fastboost.vision"):
     """Viola and Jones's detector: stages of AdaBoost stumps on Haar-like features.
 
     Parameters
@@ -63,29 +65,18 @@ class CascadeDetector(ForestEstimator):
         and `false_alarm_rate` on held-out windows.
     """
 
-    max_stages: int = 20
-    detection_rate: float | str = "auto"
-    false_alarm_rate: float = 0.3
-    max_stumps: int = 400
-    max_windows: int = 2500
-    max_features: int = 200_000
-    n_jobs: int | None = None
-    random_state: int | np.random.RandomState | None = None
-    verbose: int = 0
+    max_stages: int = parameter(20, p.integer(1, 200))
+    detection_rate: float | str = parameter("auto", p.SHARE | p.AUTO)
+    false_alarm_rate: float = parameter(0.3, p.PART)
+    max_stumps: int = parameter(400, p.integer(1, 10_000))
+    max_windows: int = parameter(2500, p.integer(10))
+    max_features: int = parameter(200_000, p.integer(1))
 
     _history_names = frozenset({"epsilon", "alpha"})
-    _rules: ClassVar[dict[str, p.Rule]] = {
-        "max_stages": p.integer(1, 200),
-        "detection_rate": p.SHARE | p.one_of("auto"),
-        "false_alarm_rate": p.PART,
-        "max_stumps": p.integer(1, 10_000),
-        "max_windows": p.integer(10),
-        "max_features": p.integer(1),
-    }
 
     def fit(self, windows: Any, is_object: Any, backgrounds: Any = None) -> Self:
         """Learn from grey (count, height, width) windows, and from images without the object."""
-        self._check_parameters()
+        check_parameters(self)
         windows = normalize_contrast(windows)
         _check_shape(*windows.shape[1:])
         labels, images = _read_labels(is_object, windows), _read_backgrounds(backgrounds)
@@ -98,7 +89,9 @@ class CascadeDetector(ForestEstimator):
         rate = usual_detection_rate(int(labels.sum())) if rate == "auto" else rate
         goal = Goal(float(rate), float(self.false_alarm_rate), int(self.max_stumps))
         sizes = int(self.max_windows), int(self.max_features)
-        plan = Plan(self.max_stages, goal, *sizes, self._draw_seed(True), self._n_threads)
+        plan = CascadeSettings(
+            self.max_stages, goal, *sizes, draw_seed(self.random_state, True), threads_of(self)
+        )
         with Progress(self.verbose, self.max_stages, unit="stage") as progress:
             stages = train(windows, labels, images, plan, progress)
 
@@ -108,14 +101,15 @@ class CascadeDetector(ForestEstimator):
             n: np.array([getattr(s.gate, n) for s in stages]) for n in _RATES
         }
         schema = Schema(cascade.forest.n_features, None, False, {})
-        self._model = Fitted(schema, cascade.forest, "identity", None, history, {}, 0, extras)
-        self._checked = cascade
+        self._model = Model(
+            schema, cascade.forest, IDENTITY, record=FitRecord(history, extras=extras)
+        )
         return self
 
     def decision_function(self, windows: Any) -> Floats:
         """A score for each window, which is above 0 if it passes every stage."""
         cascade = self._cascade
-        return cascade.judge(read_windows(windows, cascade.shape), self._n_threads).margins
+        return cascade.judge(read_windows(windows, cascade.shape), threads_of(self)).margins
 
     def predict(self, windows: Any) -> Bools:
         """Whether each window passes every stage."""
@@ -159,7 +153,7 @@ class CascadeDetector(ForestEstimator):
             raise ValueError(f"max_size must be at least min_size, {least}; got {max_size}.")
         largest = min(most / width, len(grey) / height, grey.shape[1] / width)
         scales = scales_between(float(least) / width, largest, float(scale_step))
-        found = find_windows(grey, cascade, scales, float(min_contrast), self._n_threads)
+        found = find_windows(grey, cascade, scales, float(min_contrast), threads_of(self))
         return merge(found, min_neighbors)
 
     @property
@@ -172,7 +166,7 @@ class CascadeDetector(ForestEstimator):
 
     @property
     def stages_(self) -> dict[str, Array]:
-        n_stumps, extras = np.diff(self._cascade.ends, prepend=0), self._fitted.extras
+        n_stumps, extras = np.diff(self._cascade.ends, prepend=0), self._model.record.extras
         rates = {name: extras[name].copy() for name in _RATES}
         return {"n_stumps": n_stumps, "threshold": self._cascade.thresholds.copy(), **rates}
 
@@ -186,8 +180,8 @@ class CascadeDetector(ForestEstimator):
         if not self.__sklearn_is_fitted__():
             return
         try:
-            self._checked = Cascade.of_model(self._model)
-            if any(self._model.extras[name].shape != self._checked.ends.shape for name in _RATES):
+            shape, extras = self._cascade.ends.shape, self._model.record.extras
+            if any(extras[name].shape != shape for name in _RATES):
                 raise ValueError("invalid rates")
         except (KeyError, ValueError) as error:
             del self._model
@@ -195,11 +189,14 @@ class CascadeDetector(ForestEstimator):
 
     @property
     def _cascade(self) -> Cascade:
-        check_is_fitted(self)
-        return self._checked
+        if (model := fitted_model(self)) not in _CASCADES:
+            _CASCADES[model] = Cascade.of_model(model)
+        return _CASCADES[model]
 
-    def _table(self, X: Any) -> Table:
-        return self._cascade.table(read_windows(X, self._cascade.shape))
+    def apply(self, X: Any) -> Ints:
+        """The leaf that each window ends in, as (windows, stumps)."""
+        table = self._cascade.table(read_windows(X, self._cascade.shape))
+        return self._model.forest.leaves(table, threads_of(self))
 
 
 def _check_shape(height: int, width: int) -> None:

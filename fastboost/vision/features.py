@@ -4,12 +4,25 @@ from typing import Any
 
 import numpy as np
 
-from fastboost.estimators.parameters import integer
-from fastboost.kernels.haar import PLACED
-from fastboost.records import Array, Bools, Ints
+from fastboost.arrays import Array, Bools, Floats, Ints
+from fastboost.jit import inner, kernel
+from fastboost.jit.simd.wide_lanes import LANES, load, store
+from fastboost.parameters import integer
+from fastboost.vision.pixels import read_windows
 
 KINDS = ("type-2-x", "type-2-y", "type-3-x", "type-3-y", "type-4")  # scikit-image's names
 CELLS = np.array([(2, 1), (1, 2), (3, 1), (1, 3), (2, 2)])  # [kind, (columns, rows)]
+
+# Where a feature's corners lie in a flat integral image, counted from its window's first.
+PLACED = np.dtype(
+    [
+        ("origin", np.int32),
+        ("along", np.int32),  # from a cell to the next
+        ("across", np.int32),  # from one side of a cell to the other, at right angles to that
+        ("n_cells", np.int32),
+    ],
+    align=True,
+)
 
 
 def haar_features(height: int, width: int) -> Ints:
@@ -71,3 +84,92 @@ def net_areas(features: Ints) -> Ints:
     """Each feature's value on a window of ones. Only an odd cell has none to cancel it."""
     n_cells = CELLS[features[:, 0]].prod(axis=1)
     return -(n_cells % 2) * features[:, 3] * features[:, 4] // n_cells
+
+
+@inner
+def feature_sum(integral: Array, window: int, placed: Any) -> Any:
+    """The sum of a feature's odd cells less that of its even ones."""
+    at, along, across = window + placed.origin, placed.along, placed.across
+    pair = _second_less_first(integral, at, along, across)
+    if placed.n_cells == 2:
+        return pair
+    if placed.n_cells == 3:
+        return pair - rectangle_sum(integral, at + 2 * along, along, across)
+    return pair - _second_less_first(integral, at + across, along, across)
+
+
+@inner
+def rectangle_sum(integral: Array, at: int, along: int, across: int) -> Any:
+    near = load(integral, at + across) - load(integral, at)
+    return load(integral, at + along + across) - load(integral, at + along) - near
+
+
+@inner
+def _second_less_first(integral: Array, at: int, along: int, across: int) -> Any:
+    second = rectangle_sum(integral, at + along, along, across)
+    return second - rectangle_sum(integral, at, along, across)
+
+
+@kernel
+def read_haar_values(integrals: Floats, features: Array, spare: Floats, out: Floats) -> None:
+    """Fill `out[feature, window]` from `integrals[block of windows, corner * LANES + lane]`."""
+    n_windows = out.shape[1]
+    for block in range(len(integrals)):
+        first = block * LANES
+        for k in range(len(features)):
+            values = feature_sum(integrals[block], 0, features[k])
+            if first + LANES <= n_windows:
+                store(out[k], first, values)
+                continue
+            store(spare, 0, values)
+            for window in range(first, n_windows):
+                out[k, window] = spare[window - first]
+
+
+def normalize_contrast(windows: Any) -> Floats:
+    """Give each of (count, height, width) windows mean 0 and variance 1. A constant one is 0."""
+    result = read_windows(windows)
+    flat = result.reshape(len(result), result.shape[1] * result.shape[2])
+    flat /= 2  # so that no difference can overflow
+    flat -= flat.min(axis=1, keepdims=True)
+    _divide(flat, flat.max(axis=1))
+    flat -= flat.mean(axis=1, keepdims=True)
+    _divide(flat, np.sqrt(np.einsum("ij,ij->i", flat, flat) / flat.shape[1]))
+    return result
+
+
+def _divide(rows: Floats, divisors: Floats) -> None:
+    rows /= np.where(divisors > 0, divisors, 1)[:, None]
+
+
+def integral_images(windows: Any) -> Floats:
+    """For (count, height, width) windows, the sum up to and including each pixel."""
+    return read_windows(windows).cumsum(axis=1).cumsum(axis=2)
+
+
+def haar_values(windows: Any, features: Any) -> Floats:
+    """The features' values, as (windows, features), with scikit-image's signs.
+
+    The windows are taken as they are. A detector sees `normalize_contrast(windows)`.
+    """
+    given = read_windows(windows)
+    return Integrals(given).values(read_features(features, *given.shape[1:])).T
+
+
+class Integrals:
+    """Integral images, interleaved so that one load reads a corner of `LANES` windows."""
+
+    def __init__(self, windows: Floats) -> None:
+        self._count, height, width = windows.shape
+        padded = np.zeros((-(-self._count // LANES) * LANES, height + 1, width + 1))
+        padded[: self._count, 1:, 1:] = integral_images(windows)
+        n_corners, self._row_step = (height + 1) * (width + 1), (width + 1) * LANES
+        blocks = padded.reshape(-1, LANES, n_corners).transpose(0, 2, 1)
+        self._blocks = blocks.reshape(-1, n_corners * LANES)
+
+    def values(self, features: Ints) -> Floats:
+        """[feature, window]."""
+        values = np.empty((len(features), self._count))
+        placed = place(features, self._row_step, LANES)
+        read_haar_values(self._blocks, placed, np.empty(LANES), values)
+        return values

@@ -6,20 +6,31 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from scipy.ndimage import gaussian_filter
 
+from fastboost.arrays import Array, Floats
 from fastboost.jit import map_threads
-from fastboost.records import Array, Floats
 from fastboost.vision.cascade import Cascade
-from fastboost.vision.jitter import near_misses
-from fastboost.vision.pixels import WHITE, read_image
+from fastboost.vision.features import normalize_contrast
+from fastboost.vision.pixels import WHITE, read_image, warp
 from fastboost.vision.pyramid import Pyramid, scales_between
-from fastboost.vision.windows import normalize_contrast
 
 _N_TURNS = 16
 _MISSES_TRIED = 4  # for each false alarm wanted
 _SCALE_STEP = 1.2
 _MOSAIC_TILES = 4096
 _PATCH = 32  # pixels
+
+# The most of each.
+_SHIFT = 0.6  # pixels
+_LOG_SCALE = 0.06
+_ANGLE = 0.2  # radians
+_BLUR = 1.0  # pixels, as a standard deviation
+_NOISE = 0.15  # standard deviations of the window
+
+# The least of each, in a near miss.
+_MISS_SHIFT = 0.25  # of the window
+_MISS_LOG_SCALE = 0.35
 
 
 class Alarms(NamedTuple):
@@ -99,3 +110,38 @@ def _mosaic(windows: Floats) -> Array:
     tiles = windows[np.linspace(0, len(windows) - 1, side**2).astype(np.intp)].clip(-4, 4)
     rows = tiles.reshape(side, side, height, width).transpose(0, 2, 1, 3)
     return read_image(rows.reshape(side * height, side * width))
+
+
+def jittered(windows: Floats, count: int, generator: np.random.Generator) -> Floats:
+    """That many copies of normalised windows, of each about as many."""
+    chosen = np.resize(generator.permutation(len(windows)), count)
+    copies, blurred = windows[chosen], gaussian_filter(windows, (0, _BLUR, _BLUR), mode="nearest")
+    copies += (blurred[chosen] - copies) * generator.random((count, 1, 1))
+
+    log_scale, angle, x, y = generator.uniform(-1, 1, (4, count))
+    turn = np.exp(_LOG_SCALE * log_scale + 1j * _ANGLE * angle)
+    moved = _warped(copies, turn, _SHIFT * x, _SHIFT * y)
+    moved += generator.uniform(-1, 1, moved.shape) * generator.uniform(0, _NOISE, (count, 1, 1))
+    return normalize_contrast(moved)
+
+
+def near_misses(windows: Floats, count: int, generator: np.random.Generator) -> Floats:
+    """Copies far off in place or size. Only these teach where a plain object's box belongs."""
+    offsets = generator.uniform(-3, 3, (3, count)) * generator.random(count)
+    far = generator.choice([-1, 1], count) * generator.uniform(1, 3, count)
+    offsets[generator.integers(3, size=count), np.arange(count)] = far
+    log_scale, x, y = offsets
+    copies = np.pad(generator.choice(windows, count), [(0, 0), (1, 1), (1, 1)], "edge")
+    # What lies around an object is unknown: continue the border of half, and level the others'.
+    is_border = np.pad(np.zeros(windows.shape[1:], np.bool_), 1, constant_values=True)
+    copies[::2, is_border] = copies[::2, is_border].mean(axis=1, keepdims=True)
+    height, width = np.multiply(windows.shape[1:], _MISS_SHIFT)
+    moved = _warped(copies, np.exp(_MISS_LOG_SCALE * log_scale), width * x, height * y)
+    return normalize_contrast(moved[:, 1:-1, 1:-1])
+
+
+def _warped(windows: Floats, turn: Array, x: Floats, y: Floats) -> Floats:
+    """`turn` scales and rotates, as a complex number."""
+    moved = np.empty_like(windows)
+    warp(windows, np.column_stack([turn.real, turn.imag, x, y]), moved)
+    return moved

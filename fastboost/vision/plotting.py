@@ -7,10 +7,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
 
-from fastboost.estimators.parameters import integer
+from fastboost.arrays import Array, Floats, Ints
+from fastboost.parameters import integer
 from fastboost.plotting.display import Display, Panels
 from fastboost.plotting.reading import read_model
-from fastboost.records import Array, Floats, Ints
 from fastboost.vision.detector import CascadeDetector
 from fastboost.vision.features import CELLS
 from fastboost.vision.pixels import read_image, read_windows

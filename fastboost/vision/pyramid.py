@@ -5,13 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastboost.arrays import Array, Floats
 from fastboost.jit import spans
-from fastboost.jit.wide_lanes import LANES
-from fastboost.kernels.cascade import Sums, scan
-from fastboost.kernels.resampling import resize
-from fastboost.records import Array, Floats
-from fastboost.vision.cascade import Cascade
-from fastboost.vision.pixels import WHITE
+from fastboost.jit.simd.wide_lanes import LANES
+from fastboost.vision.cascade import Cascade, Sums, scan
+from fastboost.vision.pixels import WHITE, resize
 
 MIN_CONTRAST = 0.01  # normalising a flatter window would only magnify noise
 _BAND_PIXELS = 2**17  # with their sums, they stay in cache

@@ -1,14 +1,24 @@
 """Boost one stage, until it meets its two rates on the held-out windows."""
 
 import math
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 
-from fastboost.records import Bools, Floats, Ints
-from fastboost.training.adaboost import History, Settings, boost
+from fastboost.arrays import Array, Bools, Floats, Ints
+from fastboost.boosting.adaboost import AdaBoostSettings, boost_classes
+from fastboost.boosting.callbacks import Metrics, StopWhen
+from fastboost.boosting.weak_learners import Stumps
+from fastboost.data.dataset import Dataset
+from fastboost.data.source import Columns
+from fastboost.data.table import DenseTable, Table
+from fastboost.model.forest import Forest
 from fastboost.vision.cascade import Cascade
-from fastboost.vision.stumps import HaarStumps, Labelled
+from fastboost.vision.features import Integrals
+
+# On this grid sums are exact, so values that should tie do, and no cut falls between them.
+_GRID = 2.0**-16
 
 # A stage goes on from the score so far, which saves stumps. Carried whole, that score would put
 # most of the weight on a few outliers, so it is damped and the heaviest windows are capped.
@@ -16,6 +26,12 @@ _CARRY = 0.8
 _CAP_QUANTILE = 0.95
 _LEAST_LOG_WEIGHT = -30
 _SAME_SCORE = 1e-3
+
+
+class Labelled(NamedTuple):
+    windows: Floats  # normalised
+    labels: Ints  # 1 for the object
+    weights: Floats | None = None
 
 
 class Goal(NamedTuple):
@@ -35,7 +51,73 @@ class Gate(NamedTuple):
 class Stage(NamedTuple):
     cascade: Cascade  # with the stage as its last
     gate: Gate
-    history: History
+    history: dict[str, Floats]
+
+
+class HaarTable:
+    """As much of a `Table` as the stump search reads. Each value is computed when it is wanted."""
+
+    def __init__(self, windows: Floats, features: Ints) -> None:
+        self._windows, self._features = windows, features
+        self._integrals = Integrals(np.rint(windows / _GRID) * _GRID)
+        self.n_rows, self.n_features = len(windows), len(features)
+        self.n_entries = np.full(self.n_features, self.n_rows)
+        self.is_categorical = np.zeros(self.n_features, np.bool_)
+
+    def take(self, rows: Ints) -> Self:
+        return type(self)(self._windows[rows], self._features)
+
+    def columns(self, first: int, end: int) -> Columns:
+        values = self.values(slice(first, end)).reshape(-1)
+        return Columns(np.arange(end - first + 1) * self.n_rows, values, np.empty(0, np.int64))
+
+    def values_at(self, rows: Ints, features: Ints) -> Floats:
+        wanted, positions = np.unique(features, return_inverse=True)
+        return self.values(wanted)[positions, rows]
+
+    def values(self, features: Any) -> Floats:
+        """[feature, row]."""
+        return self._integrals.values(self._features[features])
+
+
+class HaarStumps(Stumps):
+    """A learner whose k-th stump splits on column k of `train`, which is filled once it is chosen.
+
+    So the driver and the forest see an ordinary table, of only the features in `chosen`.
+    """
+
+    def __init__(
+        self, parts: list[Labelled], features: Ints, n_rounds: int, n_threads: int
+    ) -> None:
+        """`parts` has the windows to train on, and then those held out."""
+        self._tables = [HaarTable(part.windows, features) for part in parts]
+        self._columns = [np.zeros((n_rounds, table.n_rows)) for table in self._tables]
+        self.train, self._held_out = (
+            Dataset(DenseTable.of_matrix(columns.T), part.labels, part.weights)
+            for columns, part in zip(self._columns, parts, strict=True)
+        )
+        self.chosen: list[int] = []
+        whole = self.train.replace(table=cast(Table, self._tables[0]))
+        super().__init__([whole], 2, True, n_threads)
+
+    def fit_next(self) -> float:
+        error, feature = super().fit_next(), self._cuts[-1].feature
+        for table, columns in zip(self._tables, self._columns, strict=True):
+            columns[len(self.chosen)] = table.values([feature])[0]
+        self.chosen.append(feature)
+        return error
+
+    def predict_held_out(self) -> Array:
+        latest = self._in_columns(self._assemble(self._cuts[-1:]), len(self.chosen) - 1)
+        return latest.scores(self._held_out.table, 1)[:, 0].astype(np.intp)
+
+    def forest(self) -> Forest:
+        return self._in_columns(self._assemble(self._cuts), 0)
+
+    def _in_columns(self, stumps: Forest, first: int) -> Forest:
+        nodes, roots = stumps.trees.nodes, stumps.trees.roots[:-1]
+        nodes["feature"][roots] = first + np.arange(len(roots))
+        return replace(stumps, n_features=len(self.chosen))
 
 
 def add_stage(
@@ -44,18 +126,18 @@ def add_stage(
     """`parts` has the windows to train on, and those held out. All pass the cascade so far."""
     cascade, (train, held_out) = cascade.scaled(_CARRY), parts
     train = train._replace(weights=_weights(cascade.judge(train.windows, n_threads).scores, train))
-    voters = HaarStumps([train, held_out], features, goal.max_stumps, n_threads)
+    learner = HaarStumps([train, held_out], features, goal.max_stumps, n_threads)
     scores, is_object = cascade.judge(held_out.windows, n_threads).scores, held_out.labels > 0
     gates: list[Gate] = []
 
-    def after_round(alpha: float, **_: float) -> bool:
-        scores[:] += alpha * (2 * voters.predict_held_out() - 1)
+    def meets_goal(round_: int, metrics: Metrics) -> bool:
+        scores[:] += metrics["alpha"] * (2 * learner.predict_held_out() - 1)
         gates.append(_gate(scores, is_object, goal.detection_rate))
         return gates[-1].false_alarm_rate <= goal.false_alarm_rate
 
-    settings = Settings(goal.max_stumps, 1.0, False, None, 0, n_threads)
-    stumps, history = boost(voters, [voters.train], 2, settings, after_round)
-    chosen = features[voters.chosen[: stumps.n_trees]]
+    settings = AdaBoostSettings(goal.max_stumps, 1.0, n_threads, callbacks=[StopWhen(meets_goal)])
+    stumps, history = boost_classes(learner, [learner.train], 2, settings)
+    chosen = features[learner.chosen[: stumps.n_trees]]
     return Stage(cascade.followed_by(stumps, chosen, gates[-1].threshold), gates[-1], history)
 
 

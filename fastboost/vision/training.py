@@ -6,14 +6,12 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from fastboost.records import Array, Bools, Floats
-from fastboost.training.progress import Progress
+from fastboost.arrays import Array, Bools, Floats
+from fastboost.boosting.callbacks import Progress
 from fastboost.vision.cascade import Cascade
 from fastboost.vision.features import haar_features
-from fastboost.vision.jitter import jittered
-from fastboost.vision.mining import Miner
-from fastboost.vision.stage import Goal, Stage, add_stage
-from fastboost.vision.stumps import Labelled
+from fastboost.vision.mining import Miner, jittered
+from fastboost.vision.stage import Goal, Labelled, Stage, add_stage
 
 _HELD_OUT = 0.2
 _HELD_OUT_COPIES = 4000
@@ -22,7 +20,7 @@ _FEWEST_WINDOWS = 500
 _FEWEST_ALARMS = 0.05  # of those wanted; a stage would only learn fewer by heart
 
 
-class Plan(NamedTuple):
+class CascadeSettings(NamedTuple):
     max_stages: int
     goal: Goal
     max_windows: int
@@ -37,7 +35,11 @@ def usual_detection_rate(n_objects: int) -> float:
 
 
 def train(
-    windows: Floats, is_object: Bools, backgrounds: list[Array], plan: Plan, progress: Progress
+    windows: Floats,
+    is_object: Bools,
+    backgrounds: list[Array],
+    plan: CascadeSettings,
+    progress: Progress,
 ) -> list[Stage]:
     """Train on normalised windows. The last stage holds the whole cascade."""
     generator, shape = np.random.default_rng(plan.seed), (windows.shape[1], windows.shape[2])

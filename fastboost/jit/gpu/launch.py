@@ -1,7 +1,7 @@
-"""Kernels for the card: compiled without fused arithmetic, kept on disk, and cheap to launch.
+"""Kernels for the GPU: compiled without fused arithmetic, kept on disk, and cheap to launch.
 
 A tree takes a few launches for each split. Numba's dispatcher would spend longer on their
-arguments than the card does on their work, so arguments are flattened once, and a launch passes
+arguments than the GPU does on their work, so arguments are flattened once, and a launch passes
 only their address.
 """
 
@@ -18,11 +18,11 @@ from numba import cuda, from_dtype, int64, typeof, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from fastboost.jit.cache import KernelCache, announce_compilation
-from fastboost.jit.gpu.machine import IS_SIMULATED, Records, address_of, card, remade, xp
+from fastboost.jit.gpu.machine import IS_SIMULATED, Records, address_of, gpu, remade, xp
 from fastboost.jit.gpu.threads import simulate
 from fastboost.jit.gpu.twins import twin
-from fastboost.jit.pinned import from_words, to_words
+from fastboost.jit.numba_private import KernelCache, announce_compilation
+from fastboost.jit.record_list import from_words, to_words
 
 Launch = Callable[..., None]
 
@@ -31,7 +31,7 @@ _MAX_DYNAMIC_SHARED_BYTES = 8  # the driver's number for that attribute
 _ONE_AT_A_TIME = threading.Lock()  # the simulator keeps its state in globals
 
 
-class CardKernel:
+class GpuKernel:
     """`function(*args)`, run by every thread of some blocks. It may call any `inner` function."""
 
     def __init__(self, function: Any, n_threads: int = 256, cache: bool = True) -> None:
@@ -42,11 +42,11 @@ class CardKernel:
 
     @property
     def n_threads(self) -> int:
-        return min(self._n_threads, card().most_threads)
+        return min(self._n_threads, gpu().most_threads)
 
     def blocks_for(self, n_items: int) -> int:
-        """A thread for each item, or enough to fill the card."""
-        most = card().n_processors * max(card().most_threads // self.n_threads, 1)
+        """A thread for each item, or enough to fill the GPU."""
+        most = gpu().n_processors * max(gpu().most_threads // self.n_threads, 1)
         return max(min(-(-n_items // self.n_threads), most * (1 if IS_SIMULATED else 2)), 1)
 
     def __call__(self, n_items: int, *args: Any) -> None:
@@ -64,7 +64,7 @@ class CardKernel:
         return _Launch(self._load(kind_of(args)), shape, args, words)
 
     def machine_code(self, kind: Any, capability: tuple[int, int]) -> tuple[str, bytes]:
-        """The name of its entry, and a cubin. This needs no card."""
+        """The name of its entry, and a cubin. This needs no gpu."""
         from cuda.core import Linker, LinkerOptions, ObjectCode
 
         announce_compilation()
@@ -82,10 +82,10 @@ class CardKernel:
     def _load(self, kind: Any) -> Any:
         with _ONE_AT_A_TIME:
             if kind not in self._loaded:
-                target, module = card().capability, xp.cuda.Module()
+                target, module = gpu().capability, xp.cuda.Module()
                 name, cubin = self._compiled(kind, target)
                 module.load(cubin)
-                function, most = module.get_function(name), card().shared_bytes
+                function, most = module.get_function(name), gpu().shared_bytes
                 xp.cuda.driver.funcSetAttribute(function.ptr, _MAX_DYNAMIC_SHARED_BYTES, most)
                 self._loaded[kind] = function
             return self._loaded[kind]
@@ -101,8 +101,8 @@ class CardKernel:
             simulate(twin(self._function), _as_simulated(args), *shape)
 
 
-def card_kernel(n_threads: int = 256) -> Callable[[Callable[..., None]], CardKernel]:
-    return lambda function: CardKernel(function, n_threads)
+def gpu_kernel(n_threads: int = 256) -> Callable[[Callable[..., None]], GpuKernel]:
+    return lambda function: GpuKernel(function, n_threads)
 
 
 class _Launch:
@@ -142,7 +142,7 @@ def _words_of(value: Any) -> Iterator[int]:
     elif isinstance(value, Records | xp.ndarray):
         yield from (address_of(value), *value.shape)
     else:
-        assert not isinstance(value, np.ndarray)  # the card cannot read it
+        assert not isinstance(value, np.ndarray)  # the GPU cannot read it
         yield from to_words(value)
 
 

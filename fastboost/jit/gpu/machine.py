@@ -1,4 +1,4 @@
-"""The card, and arrays in its memory."""
+"""The GPU, and arrays in its memory."""
 
 from dataclasses import dataclass
 from functools import cache
@@ -10,9 +10,10 @@ from numba.cuda.core import config
 
 IS_SIMULATED = bool(config.ENABLE_CUDASIM)
 xp: Any = np if IS_SIMULATED else import_module("cupy")
+_SPARE_BYTES = 2**29  # for pieces of the table on their way, and the kernels' own
 
 
-class Card(NamedTuple):
+class GpuInfo(NamedTuple):
     n_processors: int
     most_threads: int  # in a block
     shared_bytes: int  # for a block
@@ -20,17 +21,17 @@ class Card(NamedTuple):
 
 
 # Every simulated thread is a Python thread. Two blocks of four still meet every kind of race.
-_SIMULATED = Card(n_processors=2, most_threads=4, shared_bytes=2**15, capability=(0, 0))
+_SIMULATED = GpuInfo(n_processors=2, most_threads=4, shared_bytes=2**15, capability=(0, 0))
 
 
 @cache
-def card() -> Card:
+def gpu() -> GpuInfo:
     """Raises RuntimeError if there is none."""
     if IS_SIMULATED:
         return _SIMULATED
     facts = xp.cuda.runtime.getDeviceProperties(0)
     limits = (facts[name] for name in ("maxThreadsPerBlock", "sharedMemPerBlockOptin"))
-    return Card(facts["multiProcessorCount"], *limits, (facts["major"], facts["minor"]))  # type: ignore[call-arg]
+    return GpuInfo(facts["multiProcessorCount"], *limits, (facts["major"], facts["minor"]))  # type: ignore[call-arg]
 
 
 def free_bytes() -> float:
@@ -48,10 +49,10 @@ class Records:
     shape: tuple[int, ...]
 
 
-def to_card(value: Any) -> Any:
+def to_gpu(value: Any) -> Any:
     """A copy of an array, or of a record with its arrays."""
     if isinstance(value, tuple):
-        return remade(value, map(to_card, value))
+        return remade(value, map(to_gpu, value))
     if not isinstance(value, np.ndarray):
         return value
     value = np.ascontiguousarray(value)
@@ -68,20 +69,20 @@ def to_host(array: Any) -> Any:
 
 
 def staging_array(shape: tuple[int, ...], dtype: Any) -> Any:
-    """Host memory that the card can read at full speed."""
+    """Host memory that the GPU can read at full speed."""
     return (np.empty if IS_SIMULATED else import_module("cupyx").empty_pinned)(shape, dtype)
 
 
 def send(staged: Any, out: Any) -> None:
-    """Copy to the card. `staged` may be written again at once."""
+    """Copy to the GPU. `staged` may be written again at once."""
     if IS_SIMULATED:
         out[:] = staged
     else:
         out.data.copy_from_host_async(staged.ctypes.data, staged.nbytes)
-        wait_for_card()
+        wait_for_gpu()
 
 
-def wait_for_card() -> None:
+def wait_for_gpu() -> None:
     """Until this thread's work is done. Another thread's stream may not be ordered with its own."""
     if not IS_SIMULATED:
         xp.cuda.get_current_stream().synchronize()
@@ -100,3 +101,11 @@ def address_of(array: Any) -> int:
 def remade(record: tuple[Any, ...], fields: Any) -> Any:
     """A tuple of the same class."""
     return getattr(record, "_make", tuple)(fields)
+
+
+def require_room(n_bytes: int) -> None:
+    if n_bytes + _SPARE_BYTES > (free := free_bytes()):
+        raise MemoryError(
+            f"This fit needs about {(n_bytes + _SPARE_BYTES) / 1e9:.1f} GB of the GPU's memory, "
+            f"but {free / 1e9:.1f} GB is free. Use fewer rows, columns or leaves, or device='cpu'."
+        )

@@ -1,7 +1,9 @@
-"""What a thread on the card knows and shares. Blocks have a power of two of threads.
+"""What a thread on the GPU knows and shares. Blocks have a power of two of threads.
 
 The simulator gives its names only to the module of the function that it launches, so that
 function is here too.
+
+A sum's low half is at `halves[at]`, and its high half at `halves[at + gap]`.
 """
 
 from typing import Any
@@ -9,7 +11,8 @@ from typing import Any
 import numpy as np
 from numba import cuda, float64, int64, uint32
 
-from fastboost.jit.gpu.twins import on_card, pasted
+from fastboost.jit import inner
+from fastboost.jit.gpu.twins import on_gpu, pasted
 
 
 def simulate(function: Any, args: tuple[Any, ...], *shape: int) -> None:
@@ -21,51 +24,51 @@ def simulate(function: Any, args: tuple[Any, ...], *shape: int) -> None:
     cuda.jit(entry)[n_blocks, n_threads, 0, shared_bytes](args)
 
 
-@on_card
+@on_gpu
 def thread() -> int:
     """Its number within its block."""
     return cuda.threadIdx.x
 
 
-@on_card
+@on_gpu
 def n_threads() -> int:
     return cuda.blockDim.x
 
 
-@on_card
+@on_gpu
 def block() -> int:
     return cuda.blockIdx.x
 
 
-@on_card
+@on_gpu
 def n_blocks() -> int:
     return cuda.gridDim.x
 
 
-@on_card
+@on_gpu
 def own_share(length: int) -> range:
     """This thread's part of a range that all blocks share."""
     return range(cuda.grid(1), length, cuda.gridsize(1))
 
 
-@on_card
+@on_gpu
 def own_share_in_block(length: int) -> range:
     return range(np.int64(cuda.threadIdx.x), length, np.int64(cuda.blockDim.x))
 
 
-@on_card
+@on_gpu
 def barrier() -> None:
     """Wait for the block's other threads."""
     cuda.syncthreads()
 
 
-@on_card
+@on_gpu
 def atomic_add(array: Any, index: Any, value: Any) -> Any:
     """Return what was there."""
     return cuda.atomic.add(array, index, value)
 
 
-@on_card
+@on_gpu
 def atomic_max(array: Any, index: Any, value: Any) -> Any:
     return cuda.atomic.max(array, index, value)
 
@@ -86,7 +89,7 @@ def shared_floats() -> Any:
     return cuda.shared.array(0, float64)
 
 
-@on_card
+@on_gpu
 def running_total(shared: Any, value: Any, add: Any) -> tuple[Any, Any]:
     """Over the threads up to this one, and over the block, in an order that never varies."""
     own, reach = thread(), 1
@@ -103,11 +106,25 @@ def running_total(shared: Any, value: Any, add: Any) -> tuple[Any, Any]:
     return value, total
 
 
-@on_card
+@on_gpu
 def plus(a: Any, b: Any) -> Any:
     return a + b
 
 
-@on_card
+@on_gpu
 def larger(a: Any, b: Any) -> Any:
     return max(a, b)
+
+
+@inner
+def add_wide(halves: Any, at: int, gap: int, value: int) -> None:
+    low = np.uint32(value & 0xFFFFFFFF)
+    before = atomic_add(halves, np.uint32(at), low)
+    high = np.uint32((value >> 32) + (np.uint32(before + low) < low) & 0xFFFFFFFF)
+    if high:
+        atomic_add(halves, np.uint32(at + gap), high)
+
+
+@inner
+def read_wide(halves: Any, at: int, gap: int) -> np.int64:
+    return np.int64(halves[at + gap]) << 32 | np.int64(halves[at])

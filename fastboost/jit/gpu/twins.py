@@ -1,4 +1,4 @@
-"""Compile a function that was written for the processor, and all that it calls, for the card."""
+"""Compile a function that was written for the processor, and all that it calls, for the GPU."""
 
 import math
 import operator
@@ -9,21 +9,21 @@ from typing import Any
 
 import numpy as np
 from numba import cuda
-from numba.core.extending import _Intrinsic
 from numba.extending import is_jitted
 
 from fastboost.jit import simd
 from fastboost.jit.compiler import kernel
 from fastboost.jit.gpu.machine import IS_SIMULATED
+from fastboost.jit.numba_private import is_intrinsic
 
 
-def on_card(function: Any) -> Any:
+def on_gpu(function: Any) -> Any:
     """A device function. The simulator runs it as Python."""
     return function if IS_SIMULATED else cuda.jit(device=True, forceinline=True)(function)
 
 
 def pasted(function: Any) -> Any:
-    """As `on_card`, for one that returns a view, which Numba allows only once it is inlined."""
+    """As `on_gpu`, for one that returns a view, which Numba allows only once it is inlined."""
     return function if IS_SIMULATED else cuda.jit(device=True, inline="always")(function)
 
 
@@ -33,9 +33,7 @@ def twin(function: FunctionType) -> Callable[..., Any]:
     names = function.__code__.co_names
     scope = _translated_scope(function.__globals__, names)
     cells = [CellType(_translated(c.cell_contents, names)) for c in function.__closure__ or ()]
-    return on_card(
-        FunctionType(function.__code__, scope, None, function.__defaults__, tuple(cells))
-    )
+    return on_gpu(FunctionType(function.__code__, scope, None, function.__defaults__, tuple(cells)))
 
 
 def _translated_scope(scope: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
@@ -44,10 +42,10 @@ def _translated_scope(scope: dict[str, Any], names: tuple[str, ...]) -> dict[str
 
 def _translated(value: Any, names: tuple[str, ...]) -> Any:
     if value is simd.prefetch:
-        return _nothing  # a card hides a load behind other threads
+        return _nothing  # a GPU hides a load behind other threads
     if is_jitted(value):
         return twin(value.py_func)
-    if isinstance(value, _Intrinsic) and IS_SIMULATED:
+    if is_intrinsic(value) and IS_SIMULATED:
         return _callable(value)
     if isinstance(value, np.ufunc) and not IS_SIMULATED:  # numba-cuda has few of NumPy's
         return _NOT_IN_MATH.get(value) or getattr(math, value.__name__, value)
@@ -58,7 +56,7 @@ def _translated(value: Any, names: tuple[str, ...]) -> Any:
     return value
 
 
-@on_card
+@on_gpu
 def _nothing(array: Any, index: int) -> None:
     pass
 
@@ -67,8 +65,8 @@ _NOT_IN_MATH = {
     np.abs: abs,
     np.mod: operator.mod,  # its name is "remainder", which in `math` rounds to the nearest
     np.power: operator.pow,
-    np.sign: on_card(lambda x: 1 if x > 0 else -1 if x < 0 else x),
-    np.square: on_card(lambda x: x * x),
+    np.sign: on_gpu(lambda x: 1 if x > 0 else -1 if x < 0 else x),
+    np.square: on_gpu(lambda x: x * x),
 }
 
 

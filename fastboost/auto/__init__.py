@@ -1,0 +1,1 @@
+"""The default fit: its rules, its plan, the feature search and bagged boosters."""

@@ -1,0 +1,1 @@
+"""Training rows in this process, worked on by a thread pool."""

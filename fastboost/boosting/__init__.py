@@ -1,0 +1,1 @@
+"""The training loops, with their learners and callbacks. None of it needs an estimator."""

@@ -1,1 +1,0 @@
-"""Serial compiled loops. They trust their input: the layers above validate it."""

@@ -1,0 +1,326 @@
+"""Send many rows down small trees, by replaying each tree's splits on all of them.
+
+Values become bytes, and each row carries a byte that names its leaf so far. A split is then one
+comparison for 64 rows, with no branch.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastboost.arrays import WORD, Array, Bytes, Floats, Ints
+from fastboost.data.binned import bin_values
+from fastboost.data.source import Source, read_column
+from fastboost.jit import inner, kernel
+from fastboost.jit.simd import add_in_any_order, add_where, as_int, bytes_within
+from fastboost.jit.simd.byte_lanes import (
+    RELABELLED,
+    count_exceeded,
+    count_present,
+    relabelled,
+    store_counts,
+    store_labels,
+)
+from fastboost.jit.simd.wide_lanes import LANES, load, store, where
+from fastboost.model.trees import Trees
+
+Span = tuple[int, int]
+TILE_ROWS = RELABELLED
+_MOST_LEAVES = 256
+MAX_EDGES = 254  # of a column; a feature with more has several columns
+_FEW_EDGES = 24
+_FEW_LEAVES = 4
+
+# Rows whose label is `old`, and whose byte is from `low` to `high`, get the label `new`.
+STEP = np.dtype(
+    [("column", np.uint32), *((name, np.uint8) for name in ("low", "high", "old", "new"))]
+)
+
+
+class CompiledForest(NamedTuple):
+    """A column's byte is 0 for a missing value, and else 1 more than the edges below the value."""
+
+    steps: Array  # of STEP
+    first_step: Ints  # [tree + 1]
+    first_leaf: Ints  # [tree + 1]
+    leaf_nodes: Ints  # [leaf], counted from the tree's root
+    leaf_values: Floats  # [output of a tree, leaf]
+    first_output: Ints  # [tree]
+    features: Ints  # [column], ascending
+    first_column: Ints  # [feature + 1]
+    n_edges: Ints  # [column]
+    first_edge: Ints  # [column]
+    edges: Floats  # each column's are followed by +inf, up to a multiple of 16
+    pivots: Floats  # [column, 16]: every sixteenth edge
+    zero_bytes: Bytes  # [column]
+
+
+class Tile(NamedTuple):
+    """One thread's working copy of some rows."""
+
+    columns: Ints  # those to load from a dense table
+    bytes: Bytes  # [column, row]; between the tiles of a sparse table, all zeros' bytes
+    labels: Bytes  # [row]
+    scores: Floats  # [output, row]
+    work: Floats  # [2, row]
+
+
+@kernel
+def label_steps(trees: Trees, n_steps: Ints, labels: Bytes, script: CompiledForest) -> None:
+    """Fill in the steps' labels and `leaf_nodes`, given each node's number of steps.
+
+    Missing values keep their label, except through a first step that takes only them.
+    """
+    at = 0
+    for tree in range(len(script.first_output)):
+        root, n_labels = trees.roots[tree], 0
+        labels[root] = 0
+        for number in range(root, trees.roots[tree + 1]):
+            node, old = trees.nodes[number], labels[number]
+            if not node.left:
+                script.leaf_nodes[script.first_leaf[tree] + old] = number - root
+                continue
+            n_labels, moved = n_labels + 1, node.missing_left and not node.n_words
+            labels[root + node.left + moved], labels[root + node.left + (not moved)] = n_labels, old
+            is_outward = True  # the edges of a set of levels take rows out and back in turn
+            for step in script.steps[at : at + n_steps[number]]:
+                step.old, step.new = (
+                    old if is_outward else n_labels,
+                    n_labels if is_outward else old,
+                )
+                is_outward ^= step.high > 0
+            at += n_steps[number]
+
+
+@kernel
+def add_trees(
+    script: CompiledForest,
+    source: Source,
+    span: Span,
+    tile: Tile,
+    chosen: Span,
+    scores: Floats,
+    stages: Floats,
+) -> None:
+    """Add the chosen trees' leaves to `scores[row, output]`, in equal shares.
+
+    The sum after each share goes to `stages[share, row, output]`, which may overlap `scores`.
+    """
+    share = (chosen[1] - chosen[0]) // len(stages)
+    for start in range(span[0], span[1], TILE_ROWS):
+        before = scores[start : min(start + TILE_ROWS, span[1])]
+        _load(script, source, span[0], start, len(before), tile)
+        for output in range(before.shape[1]):
+            for row in range(len(before)):
+                tile.scores[output, row] = before[row, output]
+        for stage in range(len(stages)):
+            first, out = chosen[0] + stage * share, stages[stage, start:]
+            for tree in range(first, first + share):
+                _add_tree(script, tree, len(before), tile)
+            for output in range(before.shape[1]):
+                for row in range(len(before)):
+                    out[row, output] = tile.scores[output, row]
+
+
+@kernel
+def find_leaves(
+    script: CompiledForest, source: Source, span: Span, tile: Tile, leaves: Ints
+) -> None:
+    """Write the node that each row ends in to `leaves[row, tree]`."""
+    for start in range(span[0], span[1], TILE_ROWS):
+        out = leaves[start : min(start + TILE_ROWS, span[1])]
+        _load(script, source, span[0], start, len(out), tile)
+        for tree in range(leaves.shape[1]):
+            _replay(script, tree, tile)
+            nodes = script.leaf_nodes[script.first_leaf[tree] :]
+            for row in range(len(out)):
+                out[row, tree] = nodes[tile.labels[row]]
+
+
+@kernel
+def weigh_mistakes(
+    script: CompiledForest,
+    source: Source,
+    span: Span,
+    tile: Tile,
+    truths: tuple[Array, Floats],
+    mistakes: Floats,
+) -> None:
+    """Add to `mistakes[tree]` the weight of rows whose label is not the top score after it.
+
+    `truths` is (labels, weights). A lone output votes for label 1 when it is positive.
+    """
+    for start in range(span[0], span[1], TILE_ROWS):
+        stop = min(start + TILE_ROWS, span[1])
+        truth, weight, winner = truths[0][start:stop], truths[1][start:stop], tile.work[1]
+        _load(script, source, span[0], start, stop - start, tile)
+        for output in range(len(tile.scores)):
+            for row in range(TILE_ROWS):
+                tile.scores[output, row] = 0.0
+        for tree in range(len(mistakes)):
+            _add_tree(script, tree, stop - start, tile)
+            _find_top(tile.scores, winner)
+            wrong = 0.0
+            for row in range(len(truth)):
+                wrong = add_in_any_order(wrong, weight[row] * (winner[row] != truth[row]))
+            mistakes[tree] += wrong
+
+
+@inner
+def _find_top(scores: Floats, winners: Floats) -> None:
+    alone = len(scores) == 1
+    for start in range(0, TILE_ROWS, LANES):
+        best, winner = 0.0 if alone else -np.inf, 0.0
+        for output in range(len(scores)):
+            own = load(scores, output * TILE_ROWS + start)
+            best, winner = max(best, own), where(own > best, float(output + alone), winner)
+        store(winners, start, winner)
+
+
+@inner
+def _replay(script: CompiledForest, tree: int, tile: Tile) -> None:
+    labels = 0
+    for k in range(np.uint64(script.first_step[tree]), np.uint64(script.first_step[tree + 1])):
+        step = script.steps[k]
+        start = step.column * TILE_ROWS
+        labels = relabelled(labels, tile.bytes, start, step.low, step.high, step.old, step.new)
+    store_labels(tile.labels, labels)
+
+
+@inner
+def _add_tree(script: CompiledForest, tree: int, n_rows: int, tile: Tile) -> None:
+    _replay(script, tree, tile)
+    labels, leaves = (
+        tile.labels[:n_rows],
+        slice(script.first_leaf[tree], script.first_leaf[tree + 1]),
+    )
+    for k in range(len(script.leaf_values)):
+        values, scores = script.leaf_values[k, leaves], tile.scores[script.first_output[tree] + k]
+        if len(values) > _FEW_LEAVES:
+            for row in range(len(labels)):
+                scores[row] += values[labels[row]]
+            continue
+        for start in range(0, n_rows, WORD):
+            for leaf in range(len(values)):
+                add_where(scores, start, bytes_within(labels, start, leaf, leaf), values[leaf])
+
+
+@inner
+def _load(
+    script: CompiledForest, source: Source, first: int, start: int, n_rows: int, tile: Tile
+) -> None:
+    """Put rows from `start` in a tile that has held those from `first`."""
+    if len(source.first_entry):
+        _scatter(script, source, max(first, start - TILE_ROWS), start, as_int(0), tile)
+        _scatter(script, source, start, start + n_rows, as_int(1), tile)
+        return
+    values, loaded = tile.work[0, :n_rows], -1
+    for column in tile.columns:
+        if script.features[column] != loaded:
+            loaded = script.features[column]
+            read_column(source, loaded, start, values)
+        edges, n_edges = script.edges[script.first_edge[column] :], script.n_edges[column]
+        if n_edges > _FEW_EDGES:
+            bin_values(values, edges, script.pivots[column], tile.bytes[column])
+            continue
+        for row in range(0, n_rows, WORD):
+            counts = count_present(values, row)
+            for edge in edges[:n_edges]:
+                counts = count_exceeded(counts, values, row, edge)
+            store_counts(tile.bytes, column * TILE_ROWS + row, counts)
+
+
+@inner
+def _scatter(
+    script: CompiledForest, source: Source, start: int, stop: int, write: int, tile: Tile
+) -> None:
+    """Write sparse rows into the tile, or wipe them from it."""
+    for row in range(stop - start):
+        for entry in range(source.first_entry[start + row], source.first_entry[start + row + 1]):
+            feature, value = source.entry_features[entry], source.entry_values[entry : entry + 1]
+            for column in range(script.first_column[feature], script.first_column[feature + 1]):
+                tile.bytes[column, row] = script.zero_bytes[column]
+                if write:
+                    edges = script.edges[script.first_edge[column] :]
+                    bin_values(value, edges, script.pivots[column], tile.bytes[column, row:])
+
+
+def is_compilable(trees: Trees) -> bool:
+    """Whether every tree's leaves fit in a byte, and sets of levels take few enough steps."""
+    n_edges = np.bitwise_count(trees.level_sets ^ trees.level_sets << np.uint64(1)).sum()
+    fits = np.diff(trees.roots).max() < 2 * _MOST_LEAVES
+    return bool(fits and n_edges <= 2 * _MOST_LEAVES * len(trees.first_output))
+
+
+def compile_forest(trees: Trees, n_features: int) -> CompiledForest:
+    nodes = trees.nodes
+    owners, values = _tests(trees)
+    features, is_gap = nodes["feature"][owners], np.isnan(values)
+
+    # Number each feature's distinct edges, and deal them into columns.
+    distinct, by_value = np.unique(np.where(is_gap, np.inf, values), return_inverse=True)
+    keys, by_key = np.unique(
+        features.astype(np.int64) * len(distinct) + by_value, return_inverse=True
+    )
+    key_features, key_values = keys // max(len(distinct), 1), distinct[keys % max(len(distinct), 1)]
+    places = (np.arange(len(keys)) - np.searchsorted(key_features, key_features)) % MAX_EDGES
+    columns = np.cumsum(places == 0) - 1
+    n_edges = np.bincount(columns)
+    first_edge = np.append(0, np.cumsum(n_edges // 16 * 16 + 16))
+    edges = np.full(first_edge[-1], np.inf)
+    edges[first_edge[columns] + places] = key_values
+    pivots = np.minimum(first_edge[:-1, None] + np.arange(15, 256, 16), first_edge[1:, None] - 1)
+
+    steps, last_left = np.empty(len(owners), STEP), places[by_key] + 1
+    moves_left = (nodes["n_words"][owners] == 0) & ~nodes["missing_left"][owners]
+    steps["column"] = columns[by_key]
+    steps["low"] = np.where(is_gap, 0, np.where(moves_left, 1, last_left + 1))
+    steps["high"] = np.where(is_gap, 0, np.where(moves_left, last_left, 255))
+
+    n_steps, n_leaves = np.bincount(owners, minlength=len(nodes)), (np.diff(trees.roots) + 1) // 2
+    script = CompiledForest(
+        steps,
+        first_step=np.append(0, n_steps.cumsum())[trees.roots],
+        first_leaf=np.append(0, n_leaves.cumsum()),
+        leaf_nodes=np.empty(n_leaves.sum(), np.int64),
+        leaf_values=np.empty((trees.values.shape[1], n_leaves.sum())),
+        first_output=trees.first_output,
+        features=key_features[places == 0],
+        first_column=np.searchsorted(key_features[places == 0], np.arange(n_features + 1)),
+        n_edges=n_edges,
+        first_edge=first_edge,
+        edges=edges,
+        pivots=edges[pivots],
+        zero_bytes=(1 + np.bincount(columns, key_values < 0)).astype(np.uint8),
+    )
+    label_steps(trees, n_steps, np.empty(len(nodes), np.uint8), script)
+    script.leaf_values.T[:] = trees.values[script.leaf_nodes + trees.roots[:-1].repeat(n_leaves)]
+    return script
+
+
+def _tests(trees: Trees) -> tuple[Ints, Floats]:
+    """Each step's node and edge, in order. NaN stands for taking a category's missing values."""
+    nodes, is_split = trees.nodes, trees.nodes["left"] > 0
+    by_value = np.flatnonzero(is_split & (nodes["n_words"] == 0))
+    by_level = np.flatnonzero(is_split & (nodes["n_words"] > 0))
+    if len(by_level) == 0:
+        return by_value, nodes["threshold"][by_value]
+
+    # A set has an edge wherever membership changes. An empty word after each closes it.
+    lengths = nodes["n_words"][by_level] + 1
+    owners = by_level.repeat(lengths)
+    offsets = np.arange(len(owners)) - (lengths.cumsum() - lengths).repeat(lengths)
+    words = trees.level_sets.take(nodes["first_word"][owners] + offsets, mode="clip")
+    words *= offsets < nodes["n_words"][owners]
+    changes = words ^ (words << np.uint64(1) | np.roll(words, 1) >> np.uint64(WORD - 1))
+    changed = np.flatnonzero(changes)
+    word, bit = np.nonzero(
+        changes[changed, None] >> np.arange(WORD, dtype=np.uint64) & np.uint64(1)
+    )
+    with_gaps = by_level[nodes["missing_left"][by_level]]
+
+    numbers = np.concatenate([by_value, with_gaps, owners[changed[word]]])
+    level_edges = offsets[changed[word]] * WORD + bit - 0.5
+    values = np.concatenate([nodes["threshold"][by_value], with_gaps * np.nan, level_edges])
+    order = np.argsort(numbers, kind="stable")
+    return numbers[order], values[order]

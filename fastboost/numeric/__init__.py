@@ -1,0 +1,1 @@
+"""Hashing, exact sums and other arithmetic that knows nothing of trees."""

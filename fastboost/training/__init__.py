@@ -1,1 +1,0 @@
-"""Thin drivers, and the tree grower."""

@@ -1,0 +1,1 @@
+"""CART trees that are grown in full, and random forests of them."""

@@ -1,0 +1,1 @@
+"""Leaf-wise trees grown from histograms, for gradient boosting and AdaBoost."""

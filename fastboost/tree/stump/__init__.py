@@ -1,0 +1,1 @@
+"""Exact weighted stumps, for AdaBoost."""

@@ -11,7 +11,7 @@ import numba
 import numpy as np
 import pandas as pd
 import pytest
-from cards import IS_SIMULATED, gpu_array
+from gpus import IS_SIMULATED, gpu_array
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
@@ -29,7 +29,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::numba.NumbaWarning")
 N_ROWS = 90 if IS_SIMULATED else 200_003
 SMALL = {"n_estimators": 2, "max_leaf_nodes": 4, "max_bins": 9, "min_samples_leaf": 3}
 SETTINGS = (SMALL if IS_SIMULATED else {"n_estimators": 10}) | {"random_state": 0}
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture(autouse=True)
@@ -359,5 +359,5 @@ def test_the_simulated_kernels_compile_for_a_real_gpu(monkeypatch, tmp_path):
     X, y = table()
     classifier(device="cuda", n_estimators=1)().fit(X, y > 0).predict(gpu_array(X))
     (tmp_path / "launches").write_bytes(pickle.dumps([(*k, kind) for k, kind in launches.items()]))
-    built = run_without_a_gpu(ROOT / "tests" / "cards.py", tmp_path / "launches")
+    built = run_without_a_gpu(ROOT / "tests" / "gpus.py", tmp_path / "launches")
     assert built.count("True") == len(launches) > 10

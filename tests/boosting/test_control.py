@@ -198,7 +198,7 @@ def test_a_killed_fit_resumes_to_the_identical_model(tmp_path):
     }
     path, rounds = tmp_path / "checkpoint", []
     command = [sys.executable, "-c", KILLED.format(parameters=parameters), path]
-    assert subprocess.run(command, cwd=Path(__file__).parent).returncode == 9
+    assert subprocess.run(command, cwd=Path(__file__).parents[1]).returncode == 9
     assert fastboost.load(path).n_iter_ == 13
 
     with pytest.raises(ValueError, match="other data"):

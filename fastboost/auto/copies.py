@@ -1,76 +1,130 @@
-"""Find rows that were copied, as by oversampling or a join, for a split to keep together.
+"""Find twins: rows that equal others, and so cannot simply be held out to judge them.
 
-Rows also repeat by chance, where every column has few values. New rows will then repeat them too,
-and a split must not hide that.
+Where columns have few values, rows repeat by chance. New rows will then repeat them too, and a
+split must not hide that. Twins that share their target far more often than chance explains are
+copies, as from oversampling or a join. Twins that never share it are the lines of a frequency table.
 """
 
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from fastboost.arrays import Array, Ints
-from fastboost.data.dataset import Dataset, row_fingerprints
-from fastboost.data.table import Table, varies
+from fastboost.arrays import Array, Floats, Ints
+from fastboost.data.binning import even_sample
+from fastboost.data.dataset import Dataset
+from fastboost.data.sketch import hash_rows
+from fastboost.data.table import DenseTable, Table, varies
 
-_FEWEST_ORIGINALS, _ORIGINALS_SEEN = 64, 1000
-_ORIGINALS_COUNTED = 2**16  # those with the lowest fingerprints stand for the rest
-_LEAST_COPIES = 0.02  # of the rows
-_MOST_DISSENT = 0.05  # of the copies, whose target is not their original's
+_SURVEYED_ROWS = 2**17  # those with the lowest hashes stand for the rest
+_SAMPLED_ROWS, _SAMPLED_FEATURES = 2**13, 512
+_FEWEST_ORIGINALS, _ORIGINALS_SEEN = 16, 1000
+_LEAST_TWINS = 0.02  # of the rows
+_MOST_DISSENT = 0.05  # of the twins, whose target is not that of most of them
+_MOST_EXPANDED_ROWS = 100_000
+
+
+class Twins(NamedTuple):
+    features: Ints  # in which they are equal
+    are_counted: bool = False  # each line stands for as many rows as its weight
+    n_originals: int = 0
+    n_copies: float = 1.0  # the rows of a usual original
+
+    def resolved(self, data: Dataset) -> Dataset:
+        """With a frequency table's rows written out, or else with a group for each original."""
+        if not self.are_counted:
+            return data.changed(partial(_grouped, self.features), reads_table=True)
+        counts = data.each(partial(_counts, data.weight_unit, data.class_weights))
+        share = min(_MOST_EXPANDED_ROWS / sum(own.sum() for own in counts), 1)
+        return data.changed(_repeated, [np.ceil(own * share).astype(np.int64) for own in counts])
 
 
 def rows_differ(data: Dataset) -> bool:
-    found = set(data.each(_only_fingerprint, reads_table=True))
+    found = set(data.each(_only_hash, reads_table=True))
     return len(found) > 1 or None in found
 
 
-def has_copies(data: Dataset) -> bool:
-    """Whether they are many, and cannot be chance."""
-    grouped = with_copies_grouped(data)
-    by_piece = grouped.each(_originals, data.first_rows)
-    ids, firsts, counts = map(np.concatenate, zip(*by_piece, strict=True))
-    ids, earliest, places = np.unique(ids, True, True)
-    ids, firsts = ids[:_ORIGINALS_COUNTED], firsts[earliest[:_ORIGINALS_COUNTED]]
-    n_rows = counts[places < len(ids)].sum()
-    n_copies = n_rows - len(ids)
-    if n_copies < _LEAST_COPIES * n_rows or len(ids) < _FEWEST_ORIGINALS:
-        return False
-    originals, places = data.take(np.sort(firsts)).gathered(), firsts.argsort().argsort()
-    n_dissenting = grouped.total(partial(_count_dissent, ids, originals.targets[places]))
-    if n_dissenting > _MOST_DISSENT * n_copies:
-        return False
-    seen = originals.table.take(np.sort(places[:_ORIGINALS_SEEN]))
-    return _has_fine_feature(seen)
+def find_twins(data: Dataset) -> Twins | None:
+    """In all features; or but for ids; or but for ids and categories, which may be added later."""
+    sample = data.take(even_sample(data.n_rows, _SAMPLED_ROWS)).gathered().table
+    everything, repeat = np.arange(sample.n_features), _collision_rates(sample) > 0
+    subsets = everything, everything[repeat], everything[repeat & ~sample.is_categorical]
+    distinct = {len(features): features for features in subsets if len(features)}
+    return next(filter(None, (_twins_in(data, features) for features in distinct.values())), None)
 
 
-def with_copies_grouped(data: Dataset) -> Dataset:
-    """With a group for each original."""
-    return data.changed(_by_fingerprint, reads_table=True)
+def _twins_in(data: Dataset, features: Ints) -> Twins | None:
+    limit = int(2**63 * min(_SURVEYED_ROWS / data.n_rows, 1)) - 1
+    surveys = data.each(partial(_survey, features, limit), data.first_rows, reads_table=True)
+    hashes, with_targets, rows = map(np.concatenate, zip(*surveys, strict=True))
+    _, firsts, cells, sizes = np.unique(hashes, True, True, True)
+    if (n_twins := len(hashes) - len(sizes)) < max(_LEAST_TWINS * len(hashes), 1):
+        return None
+    _, variants, counts = np.unique(with_targets, True, return_counts=True)
+    np.maximum.at(majority := np.zeros(len(sizes), np.int64), cells[variants], counts)
+    dissent, n_copies = (len(hashes) - majority.sum()) / n_twins, len(hashes) - len(counts)
+    # The chance that two rows have one target, or the same features if those were independent.
+    some = data.take(np.sort(rows[variants[:_ORIGINALS_SEEN]])).gathered()
+    same_target = _collision_rate(_hash_targets(some.targets))
+    if n_copies <= _LEAST_TWINS * n_twins and n_twins * same_target >= 4:
+        own = data.each(partial(_counts, data.weight_unit, data.class_weights))
+        is_whole = all(np.allclose(c, np.rint(c)) for c in own) and bool(max(map(np.max, own)) > 1)
+        return (
+            Twins(features, is_whole, data.n_rows)
+            if len(features) == some.table.n_features
+            else None
+        )
+    if len(sizes) < _FEWEST_ORIGINALS or dissent > min(_MOST_DISSENT, (1 - same_target) / 2):
+        return None
+    originals = data.take(np.sort(rows[firsts[:_ORIGINALS_SEEN]])).gathered().table
+    n_originals = round(len(sizes) * data.n_rows / len(hashes))
+    by_chance = n_originals * _collision_rates(originals.select(features)).prod()
+    if by_chance > 0.1 * n_twins / len(hashes):
+        return None
+    return Twins(features, False, n_originals, float(np.median(sizes)))
 
 
-def _only_fingerprint(piece: Dataset) -> float | None:
-    """None if the piece has several kinds of row."""
-    return None if varies(piece.table) else row_fingerprints(piece.table.take(np.arange(1)))[0]
+def _collision_rates(table: Table) -> Floats:
+    """For each feature, the chance that two rows are equal in it; 1 beyond the fullest ones."""
+    rates = np.ones(table.n_features)
+    for k in np.argsort(-table.n_entries, kind="stable")[:_SAMPLED_FEATURES].tolist():
+        values = np.nan_to_num(table.columns(k, k + 1).values, nan=np.pi)
+        rates[k] = _collision_rate(np.pad(values, (0, table.n_rows - len(values))))
+    return rates
 
 
-def _by_fingerprint(piece: Dataset) -> Dataset:
-    return piece.replace(groups=row_fingerprints(piece.table).view(np.int64))
+def _collision_rate(values: Array) -> float:
+    counts = np.unique(values, return_counts=True)[1]
+    return float(counts @ (counts - 1)) / max(len(values) * (len(values) - 1), 1)
 
 
-def _originals(piece: Dataset, first_row: int) -> list[Ints]:
-    """The lowest fingerprints, the first row of each, and how many rows have it."""
-    ids, firsts, counts = np.unique(np.asarray(piece.groups), True, return_counts=True)
-    return [values[:_ORIGINALS_COUNTED] for values in (ids, first_row + firsts, counts)]
+def _only_hash(partition: Dataset) -> int | None:
+    """None if it has several kinds of row."""
+    table = partition.table
+    return None if varies(table) else hash_rows(table.take(np.arange(1)))[0]
 
 
-def _count_dissent(ids: Ints, targets: Array, piece: Dataset) -> int:
-    groups = np.asarray(piece.groups)
-    rows = np.flatnonzero(groups <= ids[-1])
-    differs = piece.targets[rows] != targets[np.searchsorted(ids, groups[rows])]
-    return int(np.count_nonzero(differs if differs.ndim == 1 else differs.any(axis=1)))
+def _survey(features: Ints, limit: int, partition: Dataset, first_row: int) -> list[Ints]:
+    """Of the rows with a low hash: that, their hash with the target, and their number."""
+    table = partition.table.select(features)
+    rows = np.flatnonzero((hashes := hash_rows(table)) <= limit)
+    return [hashes[rows], hashes[rows] ^ _hash_targets(partition.targets[rows]), first_row + rows]
 
 
-def _has_fine_feature(table: Table) -> bool:
-    """Whether a numeric one has so many values that whole rows would not repeat by chance."""
-    half = table.n_rows / 2
-    features = np.flatnonzero(~table.is_categorical & (table.n_entries > half)).tolist()
-    return any(len(np.unique(table.columns(k, k + 1).values)) > half for k in features)
+def _hash_targets(targets: Array) -> Ints:
+    return hash_rows(DenseTable.of_matrix(np.empty((len(targets), 0))), targets)
+
+
+def _grouped(features: Ints, partition: Dataset) -> Dataset:
+    return partition.replace(groups=hash_rows(partition.table.select(features)))
+
+
+def _counts(unit: float, class_weights: Floats | None, partition: Dataset) -> Floats:
+    """The user's own weights."""
+    weights = partition.row_weights * unit
+    return weights if class_weights is None else weights / class_weights[partition.targets]
+
+
+def _repeated(partition: Dataset, counts: Ints) -> Dataset:
+    shared = partition.replace(weights=partition.row_weights / counts)
+    return shared.take(np.arange(partition.n_rows).repeat(counts))

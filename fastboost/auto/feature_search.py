@@ -1,130 +1,153 @@
-"""Choose the derived features, and which of the user's to keep, by short trial fits."""
+"""Choose the derived features, and which of the user's to keep, by trial fits."""
 
-from collections.abc import Callable
-from itertools import combinations
-from typing import NamedTuple
+from itertools import combinations, islice
 
 import numpy as np
 
-from fastboost.arrays import Bools, Floats, Ints
-from fastboost.boosting.callbacks import History
-from fastboost.boosting.gbdt import Booster, train
-from fastboost.data.dataset import Dataset
+from fastboost.arrays import Array, Bools, Ints
+from fastboost.auto.trials import FeatureSet, Trial, Trials, is_clearly_lower
+from fastboost.data.binning import level_numbers
+from fastboost.data.dataset import Dataset, by_column
+from fastboost.data.schema import Schema
 from fastboost.features.arithmetic import Arithmetic
-from fastboost.features.base import FeatureTransform, sources_of
+from fastboost.features.base import sources_of
 from fastboost.features.target_encoding import COUNT, TargetEncoding, residual_sizes
 
 _MANY_LEVELS = 16  # with fewer, a tree's own splits of the levels do better than their means
-_MOST_LEVELS = 256
 _MOST_OUTPUTS = 8  # whose means are taken
-_PAIRED_NUMBERS = 6
-_PAIRED_CATEGORIES = 9
-_KEPT_NUMBERS = 12
-_MOST_PAIRED_MEANS = 40
-_CLEAR_LEAD = 0.97
-_NOISY = 0.15  # as `Trial.carried`
+_MOST_ENCODINGS = 128
+_PAIRED_NUMBERS, _KEPT_NUMBERS = 6, 12
+_PAIRED_CATEGORIES, _MOST_PAIRED_MEANS = 9, 40
 _FEW_FEATURES = 24
+_NOISY = 0.15  # as `Trial.carried`
 
 
-class FeatureSet(NamedTuple):
-    own: Ints  # of the user's, those to train on
-    transforms: tuple[FeatureTransform, ...] = ()
+def usual_features(sample: Dataset, is_free: Bools) -> FeatureSet:
+    """Target encoding, with counts, takes the place of each column that has many levels.
 
-    def indices(self, n_own: int, with_arithmetic: bool = True) -> Ints:
-        """In a table that has the user's features and then all the derived ones."""
-        is_used = [with_arithmetic or not isinstance(t, Arithmetic) for t in self.transforms]
-        derived = np.flatnonzero(np.repeat(is_used, list(map(len, self.transforms)) or 0))
-        return np.append(self.own, n_own + derived)
-
-    def plus(self, *transforms: FeatureTransform) -> "FeatureSet":
-        return self._replace(transforms=(*self.transforms, *filter(len, transforms)))
-
-
-class Trial(NamedTuple):
-    loss: float  # the least on the validation rows
-    initial_loss: float
-    carried: float  # the share of the later rounds' progress that those rows saw too
-    gains: Floats  # [feature]
-
-
-def usual_features(train: Dataset, is_free: Bools) -> FeatureSet:
-    """Each column with many levels gains its target encoding and counts, unless it is one of ids.
-
-    With very many, they replace it: a tree that chose sets of levels would mostly learn noise.
+    A tree that chose sets of so many levels would mostly learn noise. Columns of ids are left as
+    they are, and so are the least telling of very many.
     """
-    wanted, replaced, outputs = [], [], _encoded_outputs(train)
-    has_all_outputs = len(outputs) == np.asarray(train.residuals).shape[1]
-    for feature, column in train.schema.columns.items():
-        n_levels = len(column.levels or ())
-        if is_free[feature] and n_levels >= _MANY_LEVELS and column.new_share < 0.5:
-            wanted += [(feature, feature, output) for output in (*outputs, COUNT)]
-            replaced += [feature] * (n_levels > _MOST_LEVELS and has_all_outputs)
-    own = np.setdiff1d(np.arange(train.schema.n_features), replaced)
-    return FeatureSet(own).plus(TargetEncoding.of(wanted))
+    outputs, wide = _encoded_outputs(sample), many_level_features(sample.schema, is_free)
+    if len(wide) > (most := _MOST_ENCODINGS // (len(outputs) + 1)):
+        strengths = np.array([_strength(sample, feature) for feature in wide])
+        wide = np.sort(wide[np.argsort(-strengths, kind="stable")[:most]])
+    encoding = TargetEncoding.of((k, k, output) for k in wide for output in (*outputs, COUNT))
+    replaced = wide if len(outputs) == np.asarray(sample.residuals).shape[1] else wide[:0]
+    return FeatureSet(np.setdiff1d(np.arange(sample.schema.n_features), replaced)).plus(encoding)
 
 
-def search_features(
-    data: Dataset,
-    usual: FeatureSet,
-    is_free: Bools,
-    run_trial: Callable[[FeatureSet], Trial],
-    least_loss: float | None,
-) -> tuple[FeatureSet, bool]:
-    """Try the columns that were replaced, doing without the weakest, and pairing the strongest.
+def many_level_features(schema: Schema, is_free: Bools) -> Ints:
+    found = (
+        k
+        for k, c in schema.columns.items()
+        if len(c.levels or ()) >= _MANY_LEVELS and c.new_share < 0.5
+    )
+    return np.array([k for k in found if is_free[k]], np.int64)
 
-    Return the best features, and whether the table is noisy. A loss may hold any constant, so only
-    what lies above `least_loss` can be compared by ratio. Where that is unknown, the first trial is
-    taken to have come halfway there.
-    """
-    n_own, encoded = data.table.n_features, sources_of(usual.transforms)[:, 0]
-    best, trials = usual, [leader := run_trial(usual)]
-    floor = 2 * leader.loss - leader.initial_loss if least_loss is None else least_loss
 
-    def wins(features: FeatureSet, lead: float) -> bool:
-        trials.append(run_trial(features))
-        return trials[-1].loss - floor < (leader.loss - floor) * lead
+def search_features(trials: Trials, is_free: Bools, may_pair: bool) -> tuple[FeatureSet, bool]:
+    """The best features, and whether the table is noisy."""
+    best = usual_features(trials.sample, is_free)
+    best, leader = _with_levels(trials, best, trials.run(best))
+    if len(is_free) > 2 * _FEW_FEATURES:
+        best, leader = _without_weakest(trials, best, leader)
+    if may_pair:
+        best = _with_pairs(trials, best, leader, is_free)
+    brief = (trial for trial in trials.done if not trial.is_long)
+    return best, max(trial.carried for trial in brief) < _NOISY
 
-    # A level may change other columns' effects, and not the mean.
-    if len(best.own) < n_own and wins(whole := best._replace(own=np.arange(n_own)), _CLEAR_LEAD):
-        best, leader = whole, trials[-1]
-    gains = leader.gains[:n_own].copy()
-    np.add.at(gains, encoded, leader.gains[n_own:])
-    strongest = _by_gain(gains)
-    if n_own > 2 * _FEW_FEATURES and len(strongest) > _FEW_FEATURES:
-        few = strongest[:_FEW_FEATURES]
-        kept = (t.with_columns(t.columns[np.isin(encoded, few)]) for t in usual.transforms)
-        if wins(narrow := FeatureSet(np.intersect1d(few, best.own)).plus(*kept), _CLEAR_LEAD):
-            best, leader = narrow, trials[-1]
 
-    is_number = is_free & ~data.table.is_categorical
-    numbers = Arithmetic.of_pairs(data.table, strongest[is_number[strongest]][:_PAIRED_NUMBERS])
+def _with_levels(trials: Trials, best: FeatureSet, leader: Trial) -> tuple[FeatureSet, Trial]:
+    """Bring encoded columns back where they clearly help: a level may change others' effects."""
+    everything = np.arange(trials.sample.table.n_features)
+    if len(replaced := np.setdiff1d(everything, best.own)) == 0:
+        return best, leader
+    whole = trials.run(best._replace(own=everything))
+    if not is_clearly_lower(whole.losses, leader.losses):
+        return best, leader
+    useful = replaced[[trials.relies_on(whole, k) for k in replaced[:, None]]]
+    best = best._replace(own=np.union1d(best.own, useful))
+    return best, whole if len(useful) == len(replaced) else trials.run(best)
+
+
+def _without_weakest(trials: Trials, best: FeatureSet, leader: Trial) -> tuple[FeatureSet, Trial]:
+    """Weak columns show their worth late, so these trials run until they stop improving."""
+    few = _strongest(leader, best)[:_FEW_FEATURES]
+    kept = (
+        t.with_columns(t.columns[np.isin(t.columns["sources"][:, 0], few)]) for t in best.transforms
+    )
+    narrow = FeatureSet(np.intersect1d(few, best.own)).plus(*kept)
+    if len(few) < _FEW_FEATURES or not is_clearly_lower(
+        (brief := trials.run(narrow)).losses, leader.losses
+    ):
+        return best, leader
+    with_all = trials.run(best, to_the_end=True)
+    if (
+        with_all.has_ended
+        and trials.run(narrow, to_the_end=True).losses.sum() < with_all.losses.sum()
+    ):
+        return narrow, brief
+    return best, leader
+
+
+def _with_pairs(trials: Trials, best: FeatureSet, leader: Trial, is_free: Bools) -> FeatureSet:
+    """Combine the strongest columns. Each must add something by itself, or it would take credit."""
+    table, strongest, owners = trials.sample.table, _strongest(leader, best), _owners(leader, best)
+
+    def proven(candidates: Ints, most: int) -> Ints:
+        tried = (
+            k
+            for k in candidates[: 2 * most]
+            if trials.relies_on(leader, np.flatnonzero(owners == k))
+        )
+        return np.fromiter(islice(tried, most), np.int64)
+
+    is_number, is_encoded = (
+        is_free & ~table.is_categorical,
+        np.isin(strongest, owners[table.n_features :]),
+    )
+    numbers = Arithmetic.of_pairs(table, proven(strongest[is_number[strongest]], _PAIRED_NUMBERS))
     wide, outputs = (
-        sorted(strongest[np.isin(strongest, encoded)][:_PAIRED_CATEGORIES]),
-        _encoded_outputs(data),
+        np.sort(proven(strongest[is_encoded], _PAIRED_CATEGORIES)),
+        _encoded_outputs(trials.sample),
     )
     wanted = [(a, b, output) for a, b in combinations(wide, 2) for output in outputs]
     pairs = TargetEncoding.of(wanted[:_MOST_PAIRED_MEANS])
-    if (n_offered := len(numbers) + len(pairs)) and wins(best.plus(numbers, pairs), 1):
-        of_numbers, of_pairs = np.split(trials[-1].gains[-n_offered:], [len(numbers)])
-        best = best.plus(
-            numbers.with_columns(numbers.columns[_by_gain(of_numbers)[:_KEPT_NUMBERS]]),
-            pairs.with_columns(pairs.columns[_by_gain(of_pairs)]),
-        )
-    return best, max(trial.carried for trial in trials) < _NOISY
+    if not (n_offered := len(numbers) + len(pairs)):
+        return best
+    trial = trials.run(best.plus(numbers, pairs))
+    if trial.losses.sum() >= leader.losses.sum():
+        return best
+    of_numbers, of_pairs = np.split(trial.gains[-n_offered:], [len(numbers)])
+    return best.plus(
+        numbers.with_columns(numbers.columns[_by_gain(of_numbers)[:_KEPT_NUMBERS]]),
+        pairs.with_columns(pairs.columns[_by_gain(of_pairs)]),
+    )
 
 
-def trial_of(booster: Booster, n_rounds: int) -> Trial:
-    train(booster, n_rounds, history := History())
-    trained, validated = history.values["train_loss"], history.values["validation_loss"]
-    learned, seen = (curve[len(curve) // 2] - curve[-1] for curve in (trained, validated))
-    carried = seen / learned if learned > 0 else 1.0
-    return Trial(min(validated), validated[0], carried, booster.forest().importances())
+def _owners(trial: Trial, features: FeatureSet) -> Ints:
+    """For each of the trial's features, the user's column that it is or that it encodes."""
+    encoded = sources_of(features.transforms)[:, 0]
+    return np.append(np.arange(trial.table.n_features - len(encoded)), encoded)
+
+
+def _strongest(trial: Trial, features: FeatureSet) -> Ints:
+    return _by_gain(np.bincount(_owners(trial, features), trial.gains))
+
+
+def _strength(sample: Dataset, feature: int) -> float:
+    """How far the levels' residuals differ, where chance gives about 1."""
+    levels = np.nan_to_num(level_numbers(sample.table, feature), nan=-1).astype(np.int64) + 1
+    counts, residuals = np.bincount(levels), by_column(np.asarray(sample.residuals))
+    between = sum((np.bincount(levels, own) ** 2 / counts.clip(1)).sum() for own in residuals)
+    return float(between / np.count_nonzero(counts))
 
 
 def _encoded_outputs(train: Dataset) -> list[int]:
     return sorted(np.argsort(-residual_sizes(train), kind="stable")[:_MOST_OUTPUTS].tolist())
 
 
-def _by_gain(gains: Floats) -> Ints:
+def _by_gain(gains: Array) -> Ints:
     """Those that gain anything, from the most down."""
     return np.argsort(-gains, kind="stable")[: np.count_nonzero(gains)]

@@ -1,20 +1,30 @@
-"""Carry a plan out: derive its features, train its boosters, and make a model of them."""
+"""Carry a plan out: derive its features, train its boosters, and finish the model."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
-from fastboost.arrays import Floats
+import numpy as np
+
+from fastboost.arrays import Array, Floats
 from fastboost.auto.bagging import BaggedBoosters, booster_of
-from fastboost.auto.plan import FitPlan, planned_rows, split
+from fastboost.auto.plan import FitPlan
+from fastboost.auto.rules import OVERSHOOT, n_regrown
 from fastboost.boosting.callbacks import Callback, EarlyStopping, History
 from fastboost.boosting.gbdt import Booster, Setup, train
-from fastboost.boosting.init_scores import with_residuals
+from fastboost.boosting.init_scores import init_scores, with_residuals
 from fastboost.boosting.parameters import Choices
-from fastboost.data.dataset import Dataset
+from fastboost.data.dataset import Dataset, by_column, mean
 from fastboost.data.sketch import RowSketch
-from fastboost.features.base import FeatureTransform, TrainingColumns
+from fastboost.data.splits import split_off
+from fastboost.features.base import FeatureTransform, TrainingColumns, with_derived
 from fastboost.jit import map_threads
+from fastboost.model.forest import Forest
 from fastboost.model.model import FitRecord, Model, all_seen
+from fastboost.numeric.quantile import quantile_of
+from fastboost.numeric.sums import exact_sums
+from fastboost.objectives.output import LOG
 from fastboost.parameters import is_auto, to_json
 
 _FEWEST_THREADED_CELLS = 5000  # with fewer, bagged boosters mostly wait for the GIL
@@ -30,18 +40,30 @@ class Fit:
         validation: Dataset | None,
         setup: Setup,
         earlier: Model | None = None,
+        wrap: Callable[[Model], Model] = lambda model: model,
     ) -> None:
-        """It goes on from an `earlier` model, if there is one."""
-        self.plan, self._setup, self._earlier = plan, setup, earlier
+        """It resumes from an `earlier` state of itself. Each model that it gives goes through `wrap`."""
+        self.plan, self._setup, self._earlier, self._wrap = plan, setup, earlier, wrap
         self._history = History(earlier.record if earlier else None)
         watched = [data, validation] if validation and plan.stops else [data]
         self.seen = all_seen(list(map(RowSketch.of, watched)), earlier)
         self._has_groups = data.groups is not None
-        # As `planned_rows`. A lone booster's have their derived features.
-        self.datasets = planned_rows(plan, data, validation, setup)
+        self._base: Floats | None = None  # that of all boosters, if there are several
+        data, objective = plan.prepared(data), setup.objective
+        self._data = data  # in the user's order, which tells the latest rows
         self._derived: list[TrainingColumns] = []
         if plan.features.transforms:
-            self._derive_features()
+            train = with_residuals(self._data.replace(origins=None), objective)
+            self._derived = [t.fit(train, setup.n_threads) for t in plan.features.transforms]
+            self._data = train.replace(origins=self._data.origins)
+        # A lone booster's training rows, and any validation rows. Bagged ones each split these.
+        self.datasets = self._rows_of(0) if plan.choices.n_members == 1 else [self._data]
+        if validation:
+            validation = objective.arrange(plan.targets.applied(validation, clips=False))
+            for columns in self._derived:
+                validation = columns.added_to_other(validation)
+            self.datasets.append(validation)
+        self._held_out: list[tuple[Booster, Dataset]] = []
 
     @property
     def transforms(self) -> tuple[FeatureTransform, ...]:
@@ -51,81 +73,161 @@ class Fit:
         self, callbacks: Sequence[Callback] = (), score: Callable[[Floats], float] | None = None
     ) -> Model:
         """`score` is a function of the raw scores of the last of `datasets`."""
-        choices, tol = self.plan.choices, self._setup.params.tol
-        self._booster = self._lone_booster(score) if choices.n_members == 1 else self._bagged()
-        stopping = EarlyStopping(choices.n_iter_no_change, None if is_auto(tol) else float(tol))
-        callbacks = [stopping, *callbacks] if self.plan.stops else callbacks
-        train(self._booster, int(choices.n_estimators), self._history, callbacks)
-        return self.model(stopping.best_round if self.plan.stops else None)
+        plan, choices, tol = self.plan, self.plan.choices, self._setup.params.tol
+        is_alone = choices.n_members == 1
+        self._booster = self._lone_booster(score) if is_alone else self._bagged_boosters()
+        least, overshoot = None if is_auto(tol) else float(tol), 0 if is_alone else OVERSHOOT
+        stopping = EarlyStopping(choices.n_iter_no_change, least, overshoot)
+        train(
+            self._booster,
+            int(choices.n_estimators),
+            self._history,
+            [stopping, *callbacks] if plan.stops else callbacks,
+        )
+        forest = self._booster.forest(stopping.n_kept if plan.stops else None)
+        if not plan.is_automatic:
+            return self._model_of(forest)
+        shifts = self._quantile_shifts(forest.n_rounds)
+        if is_alone and plan.holds_out and not any(own.should_stop for own in callbacks):
+            forest = self._regrown(forest)
+        if self._setup.objective.output.is_log:
+            forest = replace(forest, base=forest.base + self._total_shifts(forest))
+        extras = {"features": plan.features.own.astype(np.float64)}
+        if shifts is not None:
+            forest, extras["shifts"] = replace(forest, base=forest.base + shifts), shifts
+        return self._model_of(forest, extras)
 
-    def model(self, n_rounds: int | None = None) -> Model:
-        """The model so far, or its first rounds."""
-        forest, data = self._booster.forest(n_rounds), self.datasets[0]
+    def model(self) -> Model:
+        """The model so far."""
+        return self._model_of(self._booster.forest())
+
+    def _model_of(self, forest: Forest, extras: Mapping[str, Floats] = {}) -> Model:
         record = FitRecord(
             self._history.by_round(forest.n_rounds),
             initial={name: float(values[0]) for name, values in self._history.values.items()},
             seed=self.plan.seed,
             chosen=to_json(self.plan.choices._asdict()),
+            extras=extras,
             has_groups=self._has_groups,
             seen=self.seen,
         )
+        data, scales = self._data, self.plan.targets.scales
+        forest = forest if scales is None else forest.with_outputs_scaled(1 / scales)
         parts = data.schema, forest, self._setup.objective.output, data.classes, self.transforms
-        return Model(*parts, needs_offset=data.offsets is not None, record=record)
+        return self._wrap(Model(*parts, needs_offset=data.offsets is not None, record=record))
 
-    def _derive_features(self) -> None:
-        (train, *others), setup = self.datasets, self._setup
-        origins, train = train.origins, with_residuals(train.replace(origins=None), setup.objective)
-        self._derived = [t.fit(train, setup.n_threads) for t in self.plan.features.transforms]
-        train = (
-            train
-            if self.plan.choices.n_members > 1
-            else self._with_derived([train], 0)[0].replace(origins=origins)
-        )
+    def _rows_of(self, number: int, holds_out: bool = True) -> list[Dataset]:
+        """That booster's training rows, and its own validation rows, with their derived features."""
+        plan, data = self.plan, self._data
+        parts = [data.replace(origins=None)]
+        if holds_out and plan.holds_out:
+            fold, latest = (
+                number if plan.is_automatic else None,
+                self._setup.params.validation_split == "latest",
+            )
+            parts = split_off(parts[0], plan.choices.validation_fraction, plan.seed, latest, fold)
+        parts = list(map(self._setup.objective.arrange, parts))
         for columns in self._derived:
-            others = list(map(columns.added_to_other, others))
-        self.datasets = [train, *others]
+            parts = columns.added_to(parts, plan.seed + number)
+        parts = [part.changed(_without_residuals) for part in parts] if self._derived else parts
+        if data.origins is None:
+            return parts
+        return [
+            p.replace(origins=data.origins if p.origins is None else data.origins[p.origins])
+            for p in parts
+        ]
 
-    def _with_derived(self, parts: list[Dataset], number: int) -> list[Dataset]:
-        for columns in self._derived:
-            parts = columns.added_to(parts, self.plan.seed + number)
-        return [part.changed(_without_residuals) for part in parts] if self._derived else parts
+    def _earlier_forest(self) -> Forest | None:
+        forest, scales = self._earlier.forest if self._earlier else None, self.plan.targets.scales
+        return forest if forest is None or scales is None else forest.with_outputs_scaled(scales)
 
     def _lone_booster(self, score: Callable[[Floats], float] | None) -> Booster:
-        plan, last = self.plan, len(self.datasets) - 1
-        features = plan.features.indices(self.datasets[0].schema.n_features)
-        earlier = self._earlier.forest if self._earlier else None
+        last = len(self.datasets) - 1
         of_rows = (lambda rows: score(rows.scores(last))) if score else None
-        return self._setup.build_booster(
-            self.datasets, plan.choices, features, plan.seed, plan.base, earlier, of_rows
-        )
+        return self._build(self.datasets, 0, self._setup, self._earlier_forest(), of_rows)
 
-    def _bagged(self) -> BaggedBoosters:
-        plan, (data,), n_threads = self.plan, self.datasets, self._setup.n_threads
-        choices, n_boosters = plan.choices, plan.choices.n_members
+    def _bagged_boosters(self) -> BaggedBoosters:
+        choices, n_threads, earlier = (
+            self.plan.choices,
+            self._setup.n_threads,
+            self._earlier_forest(),
+        )
         # A user's loss function need not be safe on threads.
-        is_tiny = data.table.n_entries.sum() < _FEWEST_THREADED_CELLS
-        n_abreast = 1 if is_tiny or self._setup.objective.function else min(n_threads, n_boosters)
+        is_tiny = self._data.table.n_entries.sum() < _FEWEST_THREADED_CELLS
+        n_abreast = (
+            1 if is_tiny or self._setup.objective.function else min(n_threads, choices.n_members)
+        )
         setup = replace(self._setup, n_threads=n_threads // n_abreast)
+        self._base = init_scores(setup.objective.arrange(self._data), setup.objective)
 
         def build(number: int) -> Booster:
-            parts = split(
-                data.replace(origins=None), choices.validation_fraction, plan.seed, setup, number
-            )
-            # Arithmetic helps some tables and harms others, so half the boosters do without.
-            features = plan.features.indices(data.schema.n_features, number % 4 in (0, 3))
-            own = choices
-            if choices.splitter == "mixed":
-                own = choices._replace(splitter="random" if number % 2 else "best")
-            earlier = (
-                booster_of(self._earlier.forest, number, n_boosters) if self._earlier else None
-            )
-            datasets, seed = self._with_derived(parts, number), plan.seed + number
-            return setup.build_booster(datasets, own, features, seed, plan.base, earlier)
+            own = booster_of(earlier, number, choices.n_members) if earlier else None
+            return self._build(self._rows_of(number) + self.datasets[1:], number, setup, own)
 
-        boosters = map_threads(build, range(n_boosters), n_abreast)
+        boosters = map_threads(build, range(choices.n_members), n_abreast)
         return BaggedBoosters(
             boosters, choices.n_estimators, choices.n_iter_no_change // 2, n_abreast
         )
+
+    def _build(
+        self,
+        datasets: list[Dataset],
+        number: int,
+        setup: Setup,
+        earlier: Forest | None,
+        score: Any = None,
+    ) -> Booster:
+        plan, choices = self.plan, self.plan.choices
+        # Arithmetic helps some tables and harms others, so half the boosters do without.
+        features = plan.features.indices(self._data.schema.n_features, number % 4 in (0, 3))
+        if choices.splitter == "mixed":
+            choices = choices._replace(splitter="random" if number % 2 else "best")
+        booster = setup.build_booster(
+            datasets, choices, features, plan.seed + number, self._base, earlier, score
+        )
+        if len(datasets) > 1 and setup.objective.leaf_quantiles is not None:
+            self._held_out.append((booster, datasets[1]))
+        return booster
+
+    def _regrown(self, forest: Forest) -> Forest:
+        """With its last rounds grown again, on the held-out rows too."""
+        held_share, n_rounds = self.datasets[1].n_rows / self._data.n_rows, forest.n_rounds
+        is_latest = self._setup.params.validation_split == "latest"
+        n_kept = n_rounds - n_regrown(n_rounds, held_share, is_latest)
+        del (
+            self._booster,
+            self.datasets[:],
+            self._held_out[:],
+        )  # so that the bins are not held twice
+        kept = forest.first_rounds(n_kept) if n_kept else None
+        self._booster = self._build(self._rows_of(0, holds_out=False), 0, self._setup, kept)
+        train(self._booster, n_rounds, History())
+        return self._booster.forest()
+
+    def _quantile_shifts(self, n_rounds: int) -> Floats | None:
+        """Trees draw outer quantiles inward, by as much as the held-out rows' residuals show."""
+        objective, n_threads = self._setup.objective, self._setup.n_threads
+        if objective.leaf_quantiles is None or not self._held_out:
+            return self.plan.shifts
+        if self._setup.params.validation_split == "latest":  # those have drifted, and are relearned
+            return None
+        residuals = np.hstack(
+            [
+                by_column(data.targets)
+                - booster.forest(n_rounds).scores(data.table, n_threads, data.offsets).T
+                for booster, data in self._held_out
+            ]
+        )
+        weights = np.concatenate([data.row_weights for _, data in self._held_out])
+        pairs = zip(residuals, objective.leaf_quantiles, strict=True)
+        return np.array([0.0 if q == 0.5 else quantile_of(own, weights, q) for own, q in pairs])
+
+    def _total_shifts(self, forest: Forest) -> Floats:
+        """Under a log link: what makes the training rows' predictions add up to their targets."""
+        n_threads = self._setup.n_threads if self._data.is_local else 1
+        work = partial(_sum_predictions, forest, self.transforms, n_threads)
+        predicted = np.asarray(sum(self._data.each(work, reads_table=True)), np.float64)
+        return np.log(mean(self._data) * self._data.total_weight / predicted)
 
 
 def check_warm_start(earlier: Model, fit: Fit) -> None:
@@ -134,8 +236,8 @@ def check_warm_start(earlier: Model, fit: Fit) -> None:
     is_plain = was.n_members == 1 and not (was.vector_leaves or earlier.transforms)
     if not is_plain or fit.plan.choices.derived_columns:
         raise ValueError(
-            "A warm start needs one plain model without derived columns. Set warm_start=True, or "
-            "give n_estimators a number, from the first fit on."
+            "A warm start needs one plain model without derived columns. To add rounds to any "
+            "other, pass it to fit as init_model."
         )
 
 
@@ -150,4 +252,13 @@ def check_resumption(earlier: Model, fit: Fit) -> None:
 
 
 def _without_residuals(partition: Dataset) -> Dataset:
-    return partition.replace(residuals=None)
+    return partition.replace(residuals=None, hessians=None)
+
+
+def _sum_predictions(
+    forest: Forest, transforms: Sequence[FeatureTransform], n_threads: int, partition: Dataset
+) -> Array:
+    scores = forest.scores(
+        with_derived(partition.table, transforms, n_threads), n_threads, partition.offsets
+    )
+    return exact_sums(LOG.apply(scores).T * partition.row_weights)

@@ -1,37 +1,31 @@
 """Decide how a gradient boosting fit will go, before its first round."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
 
 import numpy as np
 
-from fastboost.arrays import Bools, Floats
-from fastboost.auto.copies import has_copies, rows_differ, with_copies_grouped
-from fastboost.auto.feature_search import (
-    FeatureSet,
-    Trial,
-    search_features,
-    trial_of,
-    usual_features,
-)
-from fastboost.auto.rules import (
-    FEWEST_VALIDATED_ROWS,
-    TableProfile,
-    for_few_rows,
-    for_trial,
-    for_validated,
-)
+from fastboost.arrays import Bools, Floats, Ints
+from fastboost.auto.copies import Twins, find_twins, rows_differ
+from fastboost.auto.feature_search import many_level_features, search_features, usual_features
+from fastboost.auto.rules import FEWEST_VALIDATED_ROWS, TableProfile, for_unvalidated, for_validated
+from fastboost.auto.targets import TargetAdjustment, even_scales, is_wild, tame_bounds
+from fastboost.auto.trials import FeatureSet, Trials
 from fastboost.boosting.gbdt import Setup
 from fastboost.boosting.init_scores import study_start, with_residuals
 from fastboost.boosting.parameters import Choices, GradientBoostingParameters
-from fastboost.data.dataset import Dataset
+from fastboost.data.binning import even_sample
+from fastboost.data.dataset import Dataset, by_column, split_rows
 from fastboost.data.splits import split_off, stratum_counts
+from fastboost.features.base import sources_of
+from fastboost.model.model import Model
+from fastboost.objectives import Objective
 from fastboost.parameters import draw_seed, is_auto
 from fastboost.tree.constraints import Constraints
 
-_FEWEST_SEARCHED_ROWS, _MOST_SEARCHED_ROWS = 500, 30_000
-_TRIAL_VALIDATION = 0.3
-_FEWEST_GROUPS = 5
+_FEWEST_SEARCHED_ROWS = 500
+_SEARCHED_ROWS = 30_000, 120_000  # the usual number, and the most for columns of many levels
+_ROWS_PER_LEVEL = 50
 
 
 @dataclass(frozen=True)
@@ -44,50 +38,61 @@ class FitPlan:
     stops: bool  # early
     holds_out: bool  # whether validation rows are split off
     is_automatic: bool = False
-    groups_copies: bool = False  # whether copies of a row are held out together
-    base: Floats | None = None  # what all boosters start from, if not each its own best constant
+    twins: Twins | None = None
+    targets: TargetAdjustment = TargetAdjustment()
+    shifts: Floats | None = None  # of the quantiles, if they are not to be found on held-out rows
+
+    def prepared(self, data: Dataset) -> Dataset:
+        """The training rows as the boosters get them."""
+        return self.targets.applied(self.twins.resolved(data) if self.twins else data)
 
 
-def make_plan(data: Dataset, has_validation: bool, setup: Setup, earlier_seed: int = 0) -> FitPlan:
-    params = setup.params
+def make_plan(
+    data: Dataset,
+    has_validation: bool,
+    setup: Setup,
+    earlier_seed: int = 0,
+    like: Model | None = None,
+) -> FitPlan:
+    """`like` is a model whose plan is used again, with no search."""
+    params, everything = setup.params, FeatureSet(np.arange(data.schema.n_features))
     stops = has_validation if is_auto(params.early_stopping) else bool(params.early_stopping)
-    is_alone = has_validation or params.validation_split == "latest" or params.scoring != "loss"
-    profile, base, stops = _study(data, setup, stops, is_alone)
-    choices = _choose(params, profile, stops)
+    is_automatic = like is not None or _is_automatic(data, setup)
+    choices = Choices().obeying(params)
     holds_out = stops and not has_validation and choices.validation_fraction is not None
-    may_copy = profile is not None and stops and data.groups is None
-    plan = FitPlan(
-        choices,
-        FeatureSet(np.arange(data.schema.n_features)),
-        draw_seed(params.random_state, _asks_for_chance(params, holds_out), earlier_seed),
-        stops,
-        holds_out,
-        is_automatic=profile is not None,
-        groups_copies=may_copy and not setup.objective.has_queries and has_copies(data),
-        base=None if is_alone else base,
+    seed = draw_seed(params.random_state, _asks_for_chance(params, holds_out), earlier_seed)
+    plan = FitPlan(choices, everything, seed, stops, holds_out, is_automatic)
+    if is_automatic:
+        plan = _with_rows_studied(plan, data, setup)
+    data = (
+        setup.objective.arrange(plan.prepared(data))
+        if is_automatic or choices.derived_columns
+        else data
     )
-    if not choices.derived_columns:
+    if like is not None:
+        return _as_before(plan, like, data, setup)
+    if not is_automatic:
+        return (
+            replace(plan, features=_choose_features(data, plan, setup)[0])
+            if choices.derived_columns
+            else plan
+        )
+
+    stops |= can_validate(data) or not is_auto(params.validation_fraction)
+    is_alone = has_validation or params.validation_split == "latest" or params.scoring != "loss"
+    profile = _profile(data, plan.twins, setup.objective)._replace(is_alone=is_alone)
+    plan = replace(
+        plan,
+        choices=_choose(params, profile, stops),
+        stops=stops,
+        holds_out=stops and not has_validation,
+    )
+    if not plan.choices.derived_columns:
         return plan
-    features, is_noisy = _choose_features(planned_rows(plan, data, None, setup)[0], plan, setup)
-    choices = _choose(params, profile and profile._replace(is_noisy=is_noisy), stops)
-    return replace(plan, choices=choices, features=features)
-
-
-def planned_rows(
-    plan: FitPlan, data: Dataset, validation: Dataset | None, setup: Setup
-) -> list[Dataset]:
-    """The training rows, and then the validation rows unless each booster has its own."""
-    data = with_copies_grouped(data) if plan.groups_copies else data
-    if plan.holds_out and plan.choices.n_members == 1:
-        fold, latest = 0 if plan.is_automatic else None, setup.params.validation_split == "latest"
-        return split(data, plan.choices.validation_fraction, plan.seed, setup, fold, latest)
-    return [setup.objective.arrange(part) for part in (data, validation) if part]
-
-
-def split(
-    data: Dataset, part: Any, seed: int, setup: Setup, fold: int | None = 0, latest: bool = False
-) -> list[Dataset]:
-    return list(map(setup.objective.arrange, split_off(data, part, seed, latest, fold)))
+    features, is_noisy = _choose_features(data, plan, setup)
+    return replace(
+        plan, choices=_choose(params, profile._replace(is_noisy=is_noisy), stops), features=features
+    )
 
 
 def unconstrained(data: Dataset, constraints: Constraints) -> Bools:
@@ -103,50 +108,84 @@ def can_validate(data: Dataset) -> bool:
     counts = stratum_counts(data).sum(axis=0)
     if counts[counts > 2].sum() < data.n_rows / 2:
         return False
-    return data.groups is None or len(set().union(*data.each(_few_groups))) >= _FEWEST_GROUPS
+    return data.groups is None or np.ptp(data.each(_range_of_groups)) > 0
 
 
-def _study(
-    data: Dataset, setup: Setup, stops: bool, is_alone: bool
-) -> tuple[TableProfile | None, Floats | None, bool]:
-    """The profile and the best constant, which are None for one plain model; and `stops` anew."""
-    params, objective, plain = setup.params, setup.objective, (None, None, stops)
+def _is_automatic(data: Dataset, setup: Setup) -> bool:
+    params, objective = setup.params, setup.objective
     may_stop = params.early_stopping and params.validation_fraction is not None
     if params.warm_start or params.estimator is not None:
-        return plain
+        return False
     if not (is_auto(params.n_estimators) and may_stop and rows_differ(data)):
-        return plain
-    start = study_start(data := objective.arrange(data), objective)
-    if not start.reports_loss and params.scoring == "loss":
-        return plain
-    stops |= can_validate(data) or not is_auto(params.validation_fraction)
-    if not stops and (data.n_rows >= FEWEST_VALIDATED_ROWS or data.groups is not None):
-        return plain  # too few groups, or too few rows in most classes
-    hessian = start.hessian * data.weight_unit
-    if stops and data.weights is not None:  # that of a usual row, however heavy a few are
-        median = float(np.median(data.sampled_values("weights")))
-        hessian *= min(median * data.n_rows / data.total_weight, 1)
-    quantiles, counts = objective.leaf_quantiles, stratum_counts(data).sum(axis=0)
-    profile = TableProfile(
-        data.n_rows,
-        hessian,
+        return False
+    return (
+        not objective.function
+        or params.scoring != "loss"
+        or study_start(data, objective).reports_loss
+    )
+
+
+def _with_rows_studied(plan: FitPlan, data: Dataset, setup: Setup) -> FitPlan:
+    """With the twins among the rows, and what the targets need."""
+    objective = setup.objective
+    if data.groups is None and not objective.has_queries:
+        plan = replace(plan, twins=find_twins(data))
+    if data.classes is not None or objective.has_queries or objective.function:
+        return plan
+    bounds = (
+        tame_bounds(data) if objective.leaf_quantiles is None and data.offsets is None else None
+    )
+    if bounds is not None and _can_predict_wild(plan.prepared(data), bounds, plan, setup):
+        bounds = None
+    scales, clipped = None, TargetAdjustment(bounds)
+    if data.targets.ndim > 1 and objective.output.is_linear and setup.params.scoring == "loss":
+        scales = even_scales(clipped.applied(data))
+    return replace(plan, targets=TargetAdjustment(bounds, scales))
+
+
+def _can_predict_wild(data: Dataset, bounds: Floats, plan: FitPlan, setup: Setup) -> bool:
+    """Whether a trial that learns the wild targets has clearly less loss than one that clips them."""
+    chosen = split_rows(even_sample(data.n_rows, _SEARCHED_ROWS[0]), data.first_rows)
+    sample = data.divided(partial(_is_chosen_or_wild, bounds), chosen)[1].gathered()
+    if not can_validate(sample):
+        return False
+    hessian = _profile(sample, None, setup.objective).hessian
+    trials = Trials(
+        sample, setup, Choices(min_samples_leaf=1, l2_regularization=hessian), plan.seed
+    )
+    learned = trials.run(plan.features, least_leaf=2)
+    clipped = trials.run(plan.features, change=TargetAdjustment(bounds).applied)
+    least = setup.objective.least_loss(trials.validation) or 0.0
+    excess = [t.losses.sum() / trials.validation.total_weight - least for t in (learned, clipped)]
+    return excess[0] < excess[1] / 2
+
+
+def _profile(data: Dataset, twins: Twins | None, objective: Objective) -> TableProfile:
+    start, n_rows, n_copies = study_start(data, objective), data.n_rows, 1.0
+    hessian = start.hessian * data.weight_unit * start.evenness
+    if twins and not twins.are_counted:
+        n_rows, n_copies = twins.n_originals, twins.n_copies
+    n_events, quantiles = None, objective.leaf_quantiles
+    if data.classes is not None or objective.output.is_log:
+        counts = (
+            stratum_counts(data).sum(axis=0) if data.has_one_label else data.total(_count_events)
+        )
+        n_events = max(round(counts[counts > 0].min(initial=data.n_rows) * n_rows / data.n_rows), 1)
+    return TableProfile(
+        n_rows,
+        hessian * n_copies,
         objective.n_outputs,
         is_softmax=objective.output.is_coupled and objective.n_outputs > 1,
-        is_alone=is_alone,
-        rarest=int(counts[counts > 0].min()),
-        tail=0.5 if quantiles is None else 0.5 - abs(quantiles - 0.5).max(),
+        n_events=n_events,
+        tail=None if quantiles is None else 0.5 - abs(quantiles - 0.5).max(),
+        n_copies=n_copies,
     )
-    return profile, start.base, stops
 
 
-def _choose(
-    params: GradientBoostingParameters, profile: TableProfile | None, stops: bool
-) -> Choices:
-    if profile is None:
-        return Choices().obeying(params)
+def _choose(params: GradientBoostingParameters, profile: TableProfile, stops: bool) -> Choices:
     if stops:
         return for_validated(params.effort, params.learning_rate, profile).obeying(params)
-    return for_few_rows(profile).obeying(params)
+    return for_unvalidated(profile).obeying(params)
 
 
 def _asks_for_chance(params: GradientBoostingParameters, holds_out: bool) -> bool:
@@ -157,29 +196,62 @@ def _asks_for_chance(params: GradientBoostingParameters, holds_out: bool) -> boo
     return samples or splits or asked.splitter != "best" or params.estimator is not None
 
 
-def _choose_features(train: Dataset, plan: FitPlan, setup: Setup) -> tuple[FeatureSet, bool]:
+def _choose_features(data: Dataset, plan: FitPlan, setup: Setup) -> tuple[FeatureSet, bool]:
     """Also whether the trial fits found the table noisy."""
-    train = with_residuals(train.replace(origins=None), setup.objective)
-    usual = usual_features(train, is_free := unconstrained(train, setup.constraints))
-    if setup.params.effort == 1 or train.n_rows < _FEWEST_SEARCHED_ROWS:
-        return usual, False
-    if train.n_rows > _MOST_SEARCHED_ROWS and can_validate(train):
-        train = split(train, _MOST_SEARCHED_ROWS, plan.seed, setup)[1]
-    if not can_validate(train):
-        return usual, False
-    train, brief = train.gathered().replace(origins=None), for_trial(plan.choices)
-    parts = split(train, _TRIAL_VALIDATION, plan.seed, setup)
-    local = replace(setup, backend=setup.backend.local)
-
-    def run_trial(features: FeatureSet) -> Trial:
-        datasets, indices = parts, features.indices(train.table.n_features)
-        for transform in features.transforms:
-            datasets = transform.fit(train, setup.n_threads).added_to(datasets, plan.seed)
-        booster = local.build_booster(datasets, brief, indices, plan.seed, plan.base)
-        return trial_of(booster, brief.n_estimators)
-
-    return search_features(train, usual, is_free, run_trial, setup.objective.least_loss(parts[1]))
+    params, is_free = setup.params, unconstrained(data, setup.constraints)
+    wide = many_level_features(data.schema, is_free)
+    most_levels = max((len(data.schema.columns[k].levels or ()) for k in wide), default=0)
+    size = int(np.clip(_ROWS_PER_LEVEL * most_levels, *_SEARCHED_ROWS))
+    if data.n_rows > size:  # whole groups, unless that leaves too few of them
+        sample = split_off(data, size, plan.seed, fold=0)[1] if can_validate(data) else None
+        is_fit = sample and sample.n_rows < 2 * size and can_validate(sample)
+        data = sample if sample and is_fit else data.take(even_sample(data.n_rows, size))
+    sample = setup.objective.arrange(data.gathered())
+    if params.effort == 1 or sample.n_rows < _FEWEST_SEARCHED_ROWS or not can_validate(sample):
+        return usual_features(with_residuals(sample, setup.objective), is_free), False
+    are_stumps = params.max_depth == 1 or plan.choices.max_leaf_nodes == 2  # which stay additive
+    return search_features(Trials(sample, setup, plan.choices, plan.seed), is_free, not are_stumps)
 
 
-def _few_groups(partition: Dataset) -> list[int]:
-    return np.unique(np.asarray(partition.groups))[:_FEWEST_GROUPS].tolist()
+def _as_before(plan: FitPlan, like: Model, data: Dataset, setup: Setup) -> FitPlan:
+    """The model's settings, rounds and features, for all of these rows."""
+    places, record = like.schema.places_in(data.schema), like.record
+    own = places[record.extras.get("features", np.arange(len(places))).astype(np.int64)]
+    renumbered = []
+    for transform in like.transforms:
+        columns = transform.columns.copy()
+        columns["sources"] = places[columns["sources"]]
+        renumbered.append(transform.with_columns(columns))
+    choices = (
+        Choices(**record.chosen)._replace(n_estimators=like.forest.n_rounds).obeying(setup.params)
+    )
+    if (like.output, like.n_outputs) != (setup.objective.output, setup.objective.n_outputs):
+        raise ValueError("The plan is that of a model with another loss or other targets.")
+    free = unconstrained(data, setup.constraints)
+    if not free[sources_of(renumbered)].all():
+        raise ValueError("The plan derives features from a column that is now under a constraint.")
+    features = FeatureSet(np.sort(own), tuple(renumbered) if choices.derived_columns else ())
+    if not features.transforms and renumbered:
+        features = plan.features
+    if plan.stops and (
+        not plan.holds_out
+        or setup.params.scoring != "loss"
+        or setup.params.validation_split == "latest"
+    ):
+        choices = choices._replace(n_members=1)
+    return replace(plan, choices=choices, features=features, shifts=record.extras.get("shifts"))
+
+
+def _is_chosen_or_wild(bounds: Floats, partition: Dataset, chosen: Ints) -> Bools:
+    marks = is_wild(bounds, partition)
+    marks[chosen] = True
+    return marks
+
+
+def _count_events(partition: Dataset) -> Ints:
+    return np.count_nonzero(by_column(partition.targets), axis=1)
+
+
+def _range_of_groups(partition: Dataset) -> tuple[int, int]:
+    groups = np.asarray(partition.groups)
+    return groups.min(), groups.max()

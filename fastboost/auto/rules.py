@@ -7,6 +7,7 @@ from fastboost.boosting.parameters import LEVEL_ROWS, Choices
 from fastboost.parameters import is_auto
 
 FEWEST_VALIDATED_ROWS = 64
+OVERSHOOT = 0.0  # a mean of boosters overfits later than each does, so it takes more rounds
 _MOST_HELD_OUT = 30_000  # by one booster
 _MODEL_BYTES = 2**30  # what the rounds that are allowed could come to
 _SMALL_TABLE_ROWS = 20_000  # with fewer, bins cost more time than rows do
@@ -29,13 +30,14 @@ _EFFORTS = {
 class TableProfile(NamedTuple):
     """All that the rules see."""
 
-    n_rows: int
-    hessian: float  # a row's mean at the start, in the user's weights
-    n_outputs: int
-    is_softmax: bool
-    is_alone: bool  # whether there must be one booster
-    rarest: int  # the rows of the rarest class
-    tail: float  # the share of a leaf's rows beyond its most extreme quantile
+    n_rows: int  # copies aside
+    hessian: float  # that of a usual row at the start, with its copies, in the user's weights
+    n_outputs: int = 1
+    is_softmax: bool = False
+    is_alone: bool = False  # whether there must be one booster
+    n_events: int | None = None  # the rows of the rarest class, or with a count or a claim
+    tail: float | None = None  # if leaves are quantiles: the share of rows beyond the outermost
+    n_copies: float = 1.0  # of a usual row
     is_noisy: bool = False  # whether a trial fit soon learned more noise than signal
 
 
@@ -51,17 +53,23 @@ def for_validated(level: int, rate: Any, profile: TableProfile) -> Choices:
     affordable = _MODEL_BYTES * level // 2 // (2 * node_bytes * n_rounds)
     while n_members > 1 and (profile.is_alone or n_members * n_leaves > affordable):
         n_members //= 2
-    most_rows = n_rows // 50 + 1
+    most_rows, n_events = n_rows // 50 + 1, profile.n_events or n_rows
+    leaf_rows = min(15 if is_noisy else 3, most_rows, max(n_events // 2, 2))
+    if (
+        profile.tail is not None
+    ):  # a quantile of few rows follows their wildest, as L2 cannot damp it
+        leaf_rows = min(max(20, round(1 / profile.tail)), n_rows // 10)
+    # No leaf is surer of itself than one event more would make it.
+    l2 = (
+        max(40 if is_noisy else 15, 0 if profile.is_softmax else n_rows / n_events)
+        * profile.hessian
+    )
     return Choices(
         n_estimators=n_rounds,
         learning_rate=rate,
         max_leaf_nodes=max(min(n_leaves, max(affordable, 16)), 4),
-        min_samples_leaf=min(
-            max(15 if is_noisy else 3, round(0.5 / profile.tail)),
-            most_rows,
-            max(profile.rarest // 2, 2),
-        ),
-        l2_regularization=(40 if is_noisy else 15) * profile.hessian,
+        min_samples_leaf=max(round(leaf_rows * profile.n_copies), 1),
+        l2_regularization=l2,
         max_features=0.5 if is_noisy else 0.6,
         max_bins=127 if n_rows < _SMALL_TABLE_ROWS else 255,
         splitter="mixed" if n_members > 1 else "best",
@@ -70,29 +78,34 @@ def for_validated(level: int, rate: Any, profile: TableProfile) -> Choices:
         n_iter_no_change=min(max(round(2 / rate * (2 if profile.is_softmax else 1)), 10), 200),
         n_members=n_members,
         vector_leaves=profile.is_softmax,
-        min_level_rows=min(LEVEL_ROWS, most_rows),
+        min_level_rows=round(min(LEVEL_ROWS, most_rows) * profile.n_copies),
     )
 
 
 def for_trial(choices: Choices) -> Choices:
     return choices._replace(
-        n_estimators=30,
         learning_rate=0.3,
         max_leaf_nodes=16,
-        min_samples_leaf=10,
+        min_samples_leaf=max(10, choices.min_samples_leaf),
         max_bins=63,
         splitter="best",
     )
 
 
-def for_few_rows(profile: TableProfile) -> Choices:
-    """Too few to validate on: short, small steps. Nothing here counts rows, only their weight."""
-    has_classes = profile.rarest < profile.n_rows  # a label tells less than a number does
+def for_unvalidated(profile: TableProfile) -> Choices:
+    """Too few rows, or rows of a class, to hold any out: short, small steps."""
+    has_events = profile.n_events is not None  # a label tells less than a number does
+    n_rows = min(profile.n_rows, FEWEST_VALIDATED_ROWS)
     return Choices(
-        learning_rate=0.05 if has_classes else 0.1,
-        max_leaf_nodes=4,
-        min_samples_leaf=1,
-        l2_regularization=(0.1 if has_classes else 0.03) * profile.hessian * profile.n_rows,
+        learning_rate=0.05 if has_events else 0.1,
+        max_leaf_nodes=min(max(round(math.sqrt(profile.n_rows) / 2), 4), 31),
+        min_samples_leaf=1 if profile.tail is None else max(n_rows // 10, 1),
+        l2_regularization=(0.1 if has_events else 0.03) * profile.hessian * n_rows,
         splitter="random",
         min_level_rows=3,
     )
+
+
+def n_regrown(n_rounds: int, held_share: float, is_latest: bool) -> int:
+    """The last rounds of a lone booster, which are grown again once it may see every row."""
+    return n_rounds if is_latest else math.ceil(n_rounds * min(8 * held_share, 1))

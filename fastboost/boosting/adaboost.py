@@ -140,7 +140,7 @@ def boost_classes(
                 metrics["validation_error"] = held_out.add(learner.predict_held_out(), alpha)
             between.after_round(len(alphas), metrics)
 
-    n_kept = settings.stopping.best_round if settings.stopping else len(alphas)
+    n_kept = settings.stopping.n_kept if settings.stopping else len(alphas)
     kept = history.by_round(n_kept)
     forest = learner.forest().first_rounds(n_kept).voting(2 * kept["alpha"], n_classes)
     kept["bound"] = _bound(kept["epsilon"], kept["alpha"])
@@ -177,7 +177,7 @@ def boost_regression(
                 metrics["validation_loss"] = np.average(errors**2, weights=datasets[1].weights) / 2
             between.after_round(len(alphas), metrics)
 
-    n_kept = settings.stopping.best_round if settings.stopping else len(alphas)
+    n_kept = settings.stopping.n_kept if settings.stopping else len(alphas)
     kept = history.by_round(n_kept)
     return learner.forest().first_rounds(n_kept).weighed(kept["alpha"]), kept
 

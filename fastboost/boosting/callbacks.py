@@ -92,13 +92,23 @@ class Callbacks(ExitStack):
 
 
 class EarlyStopping(Callback):
-    """Stops after `patience` rounds in a row that do not beat the best by more than `tol`."""
+    """Stops after `patience` rounds in a row that do not beat the best by more than `tol`.
 
-    def __init__(self, patience: int, tol: float | None) -> None:
-        """A `tol` of None is scaled to the first value, for targets in small units."""
-        self._patience, self._tol = patience, tol
-        self._to_beat = self._best = math.inf
-        self._waited, self.best_round = 0, 1
+    A score such as F1 moves in steps, so while it ties with its best, the loss decides.
+    """
+
+    def __init__(self, patience: int, tol: float | None, overshoot: float = 0.0) -> None:
+        """A `tol` of None is scaled to the first value, for targets in small units.
+
+        With `overshoot`, that share of further rounds is kept after the best one.
+        """
+        self._patience, self._tol, self._overshoot = patience, tol, overshoot
+        self._to_beat, self._best = math.inf, (math.inf, math.inf)
+        self._waited, self._best_round, self._round = 0, 1, 1
+
+    @property
+    def n_kept(self) -> int:
+        return min(self._wanted, max(self._round, 1))
 
     def start(self, history: History) -> None:
         """Take in the rounds so far. If they were measured on other rows, only the last counts."""
@@ -113,19 +123,26 @@ class EarlyStopping(Callback):
             )
         for round_ in range(0 if name in history.unchanged else len(values) - 1, len(values)):
             if not math.isnan(values[round_]):
-                self.after_round(round_, {name: values[round_]})
+                self.after_round(round_, {n: own[round_] for n, own in history.values.items()})
 
     def after_round(self, round_: int, metrics: Metrics) -> None:
         cost = next(sign * metrics[name] for name, sign in _WATCHED.items() if name in metrics)
+        loss = metrics.get("validation_loss", metrics["train_loss"]) if "score" in metrics else 0
         if self._tol is None:
             self._tol = 1e-7 * min(abs(cost), 1.0)
-        if round_ and cost < self._best:  # a model has at least one round
-            self._best, self.best_round = cost, round_
-        if cost < self._to_beat:
-            self._to_beat, self._waited = cost - self._tol, 0
+        wins_tie = cost == self._best[0] and loss < self._best[1]
+        if round_ and (cost < self._best[0] or wins_tie):  # a model has at least one round
+            self._best, self._best_round = (cost, loss), round_
+        if cost < self._to_beat or wins_tie:
+            self._to_beat, self._waited = min(cost - self._tol, self._to_beat), 0
         else:
             self._waited += 1
-        self.should_stop = self._waited >= self._patience
+        self._round = round_
+        self.should_stop = self._waited >= self._patience and round_ >= self._wanted
+
+    @property
+    def _wanted(self) -> int:
+        return round(self._best_round * (1 + self._overshoot))
 
 
 class StopWhen(Callback):

@@ -14,7 +14,7 @@ from fastboost.boosting.callbacks import Callback, Metrics
 from fastboost.data.dataset import Dataset, row_fingerprints
 from fastboost.model.io.file import read_state, save_model
 from fastboost.model.io.migrations import migrated_parameters
-from fastboost.model.io.state import from_state
+from fastboost.model.io.state import FORMAT, from_state
 from fastboost.model.model import Model
 from fastboost.objectives.huber import Huber
 from fastboost.objectives.tweedie import Tweedie
@@ -52,9 +52,17 @@ class Checkpoint(Callback):
                 if was != value and (was, value) != (_USUAL.get(name), None):
                     raise self._mismatch(f"with another {name}")
             self.model, self._digest = from_state(state), state.get("data")
+            self._format = state["format"]
 
-    def bind(self, datasets: list[Dataset], snapshot: Callable[[], Model]) -> None:
+    def bind(
+        self, datasets: list[Dataset], snapshot: Callable[[], Model], is_automatic: bool
+    ) -> None:
         """Take note of the data, which must be those of a file that exists."""
+        if self.model is not None and is_automatic and self._format < FORMAT:
+            raise ValueError(
+                f"checkpoint {self._path!r} comes from the default fit of an earlier release, whose "
+                "rules were different. To go on from it, pass that path as init_model instead."
+            )
         work = partial(_digest_of, datasets[0].schema.n_features)
         digest = "".join(own for data in datasets for own in data.each(work, reads_table=True))
         if self.model is not None and self._digest != digest:

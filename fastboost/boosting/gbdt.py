@@ -31,6 +31,8 @@ from fastboost.model.model import Model
 from fastboost.objectives import Objective
 from fastboost.tree.constraints import Constraints, read_constraints
 
+_ROUNDS_UNASSEMBLED = 128  # as they are grown, trees take three times the memory
+
 
 class Booster:
     """One model in the making, on `datasets[0]` and validated on `datasets[1]` if there is one.
@@ -47,7 +49,8 @@ class Booster:
     ) -> None:
         """It starts from the scores `base`, or goes on from an `earlier` forest with that base."""
         self._learner, self._base, self._earlier, self._score = learner, base, earlier, score
-        self.n_rounds = self._n_earlier = earlier.n_rounds if earlier else 0
+        self.n_rounds = earlier.n_rounds if earlier else 0
+        self._assembled = [earlier] if earlier else []
         self._rounds: list[Any] = []
 
     def add_round(self) -> Metrics:
@@ -55,17 +58,19 @@ class Booster:
         learner.sample_rows(round_)
         trees = learner.grow_trees(round_)
         learner.update_scores(trees)
-        self._rounds.append(trees)
-        self.n_rounds += 1
+        self._add_to_forest(trees)
         return self._compute_gradients()
 
     def forest(self, n_rounds: int | None = None) -> Forest:
         """The model so far, or its first rounds."""
-        n_rounds = self.n_rounds if n_rounds is None else n_rounds
-        if self._earlier and n_rounds <= self._n_earlier:
-            return self._earlier.first_rounds(n_rounds)
-        grown = self._learner.forest(self._base, self._rounds[: n_rounds - self._n_earlier])
-        return self._earlier.followed_by(grown) if self._earlier else grown
+        latest = (
+            [self._learner.forest(self._base, self._rounds)]
+            if self._rounds or not self._assembled
+            else []
+        )
+        first, *rest = *self._assembled, *latest
+        forest = first.followed_by(*rest) if rest else first
+        return forest if n_rounds in (None, self.n_rounds) else forest.first_rounds(n_rounds or 0)
 
     def __enter__(self) -> Metrics:
         with ExitStack() as threads:
@@ -79,6 +84,13 @@ class Booster:
 
     def __exit__(self, *exception: object) -> None:
         self._threads.close()
+
+    def _add_to_forest(self, trees: Any) -> None:
+        self._rounds.append(trees)
+        self.n_rounds += 1
+        if len(self._rounds) > _ROUNDS_UNASSEMBLED:
+            self._assembled.append(self._learner.forest(self._base, self._rounds))
+            self._rounds = []
 
     def _compute_gradients(self) -> Metrics:
         """Those for the next round. The same pass over the rows gives this round's losses."""
@@ -127,6 +139,7 @@ class Setup:
     backend: Backend
     constraints: Constraints
     n_threads: int
+    from_zero: bool  # whether boosters start from 0, and not from the best constant
 
     @classmethod
     def of(
@@ -147,7 +160,14 @@ class Setup:
                 "monotonic_cst cannot order the probabilities of more than two classes."
             )
         backend.check_data(data, objective)
-        return cls(params, objective, backend, constraints, thread_count(params.n_jobs))
+        return cls(
+            params,
+            objective,
+            backend,
+            constraints,
+            thread_count(params.n_jobs),
+            params.init == "zero",
+        )
 
     def build_booster(
         self,
@@ -175,7 +195,7 @@ class Setup:
             learner = kind(datasets, objective, settings, self.backend, self.n_threads, earlier)
         if params.line_search or params.estimator is not None:
             learner = LineSearch(learner, rate, objective.step_bound(datasets[0]))
-        if earlier or params.init == "zero":
+        if earlier or self.from_zero:
             base = earlier.base if earlier else np.zeros(objective.n_outputs)
         base = init_scores(datasets[0], objective) if base is None else base
         return Booster(learner, base, earlier, score)

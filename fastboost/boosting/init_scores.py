@@ -19,6 +19,7 @@ _MOST_STEPS = 200
 class Start(NamedTuple):
     base: Floats
     hessian: float  # the mean
+    evenness: float  # the median row's over the mean, at most 1: a few may be very heavy
     reports_loss: bool  # a user's loss may give only derivatives
 
 
@@ -43,7 +44,12 @@ def init_scores(train: Dataset, objective: Objective) -> Floats:
 def study_start(train: Dataset, objective: Objective) -> Start:
     base = init_scores(train, objective)
     hessians, reports = zip(*train.each(partial(_study, objective, base)), strict=True)
-    return Start(base, float(sum(hessians) / (train.n_rows * objective.n_outputs)), all(reports))
+    sizes = np.ones(1) if train.weights is None else train.sampled_values("weights")
+    if train.offsets is not None and not objective.has_queries:
+        sizes = train.changed(partial(_with_residuals, objective, base)).sampled_values("hessians")
+    evenness = min(float(np.median(sizes) / (sizes.mean() or 1)), 1)
+    hessian = float(sum(hessians) / (train.n_rows * objective.n_outputs))
+    return Start(base, hessian, evenness, all(reports))
 
 
 def with_residuals(train: Dataset, objective: Objective) -> Dataset:
@@ -69,7 +75,12 @@ def _study(objective: Objective, base: Floats, partition: Dataset) -> tuple[Any,
 
 
 def _with_residuals(objective: Objective, base: Floats, partition: Dataset) -> Dataset:
-    return partition.replace(residuals=(-_scored(objective, base, partition).derivatives()[0]).T)
+    arranged = objective.arrange(partition.replace(origins=None))
+    gradients, hessians = _scored(objective, base, arranged).derivatives()
+    if arranged.origins is not None:
+        gradients, hessians = (own[:, arranged.origins.argsort()] for own in (gradients, hessians))
+    by_row = None if partition.offsets is None else hessians.mean(axis=0)
+    return partition.replace(residuals=(-gradients).T, hessians=by_row)
 
 
 def _less_offsets(partition: Dataset) -> Dataset:

@@ -231,7 +231,7 @@ class LineSearch(Learner):
 
     def __init__(self, learner: Learner, learning_rate: float, step_bound: float) -> None:
         self._learner, self._rate, self._bound = learner, learning_rate, step_bound
-        self.rows, self._steps = cast(CpuScores, learner.rows), list[float]()
+        self.rows, self._step = cast(CpuScores, learner.rows), math.nan
 
     def resume(self, earlier: Forest) -> None:
         self._learner.resume(earlier)
@@ -239,22 +239,22 @@ class LineSearch(Learner):
     def sample_rows(self, round_: int) -> None:
         self._learner.sample_rows(round_)
 
-    def grow_trees(self, round_: int) -> Any:
+    def grow_trees(self, round_: int) -> tuple[Any, float]:
         self._before = self.rows.all_scores.copy()
-        return self._learner.grow_trees(round_)
+        self._learner.update_scores(trees := self._learner.grow_trees(round_))
+        self._change = self.rows.all_scores - self._before
+        self._step = self._best_step(self._change / self._rate)
+        return trees, self._step
 
-    def update_scores(self, trees: Any) -> None:
-        self._learner.update_scores(trees)
-        change = self.rows.all_scores - self._before
-        self._steps.append(self._best_step(change / self._rate))
-        self.rows.all_scores[:] = self._before + self._steps[-1] * change
+    def update_scores(self, trees: tuple[Any, float]) -> None:
+        self.rows.all_scores[:] = self._before + trees[1] * self._change
 
     def forest(self, base: Floats, rounds: list[Any]) -> Forest:
-        grown = self._learner.forest(base, rounds)
-        return grown.scaled(np.array(self._steps[: len(rounds)])) if rounds else grown
+        grown = self._learner.forest(base, [trees for trees, _ in rounds])
+        return grown.scaled(np.array([step for _, step in rounds])) if rounds else grown
 
     def metrics(self) -> dict[str, float]:
-        return {"step": self._steps[-1] if self._steps else math.nan}
+        return {"step": self._step}
 
     def _best_step(self, direction: Floats) -> float:
         along = direction[:, : self.rows.n_train]

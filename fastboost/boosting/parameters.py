@@ -66,7 +66,7 @@ class Choices(NamedTuple):
     max_bins: int = 255
     splitter: str = "best"  # "mixed": every second booster takes random cuts
     derived_columns: bool = False
-    validation_fraction: float | None = 0.1
+    validation_fraction: Any = 0.1
     n_iter_no_change: int = 10
     n_members: int = 1  # the boosters that are bagged
     vector_leaves: bool = False

@@ -18,7 +18,7 @@ from scipy import sparse
 
 from fastboost.arrays import Array, Bools, Floats, Ints
 from fastboost.dask.cluster import Cluster, task
-from fastboost.dask.partitions import bounds_of, partitions, split_rows
+from fastboost.dask.partitions import bounds_of, partitions
 from fastboost.data.binning import (
     SAMPLE_ROWS,
     BinLimits,
@@ -29,7 +29,7 @@ from fastboost.data.binning import (
     even_sample,
     extremes_of,
 )
-from fastboost.data.dataset import Dataset, Result
+from fastboost.data.dataset import Dataset, Result, split_rows
 from fastboost.data.inputs import MAX_ROWS, Input
 from fastboost.data.table import DenseTable, Table, rows_of
 from fastboost.numeric.sums import stacked

@@ -15,6 +15,7 @@ from distributed import Client
 
 from fastboost.arrays import Ints
 from fastboost.dask.cluster import Cluster, task
+from fastboost.data.dataset import split_rows
 from fastboost.data.table import rows_of
 
 FRAMES = dd.DataFrame | dd.Series | dd.Index
@@ -82,12 +83,6 @@ def gather_rows(cluster: Cluster, values: Any, rows: Ints | None) -> Any:
 
 def bounds_of(sizes: Sequence[int]) -> Ints:
     return np.cumsum([0, *sizes])
-
-
-def split_rows(rows: Ints, first_rows: Any) -> list[Ints]:
-    """Ascending rows by partition, counted from its first."""
-    parts = np.split(rows, np.searchsorted(rows, first_rows[1:]))
-    return [own - first for own, first in zip(parts, first_rows, strict=True)]
 
 
 def overlaps(bounds: Ints, start: int, stop: int) -> Iterator[tuple[int, slice]]:

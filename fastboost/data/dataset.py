@@ -16,7 +16,7 @@ from fastboost.data.table import SparseTable, Table
 from fastboost.numeric.sums import exact_sum, exact_sums, weights_by_class
 
 Result = TypeVar("Result")
-_PER_ROW = "targets", "weights", "offsets", "groups", "origins", "residuals"
+_PER_ROW = "targets", "weights", "offsets", "groups", "origins", "residuals", "hessians"
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +35,7 @@ class Dataset:
     groups: Ints | None = None
     origins: Ints | None = None  # each row's place in the user's table; None if it is all of it
     residuals: Floats | None = None  # [row, output]: the weighted negative gradients at the start
+    hessians: Floats | None = None  # [row]: those at the start, where offsets make them differ
     schema: Schema = NO_SCHEMA
     classes: Array | None = None
     class_weights: Floats | None = None  # [class]: already in `weights`
@@ -203,3 +204,9 @@ def _sum_and_range(field: str, piece: Dataset) -> tuple[Array, Floats, Floats]:
 def weigh_classes(n_classes: int, piece: Dataset) -> Array:
     columns = by_column(piece.targets)
     return np.array([weights_by_class(labels, piece.weights, n_classes) for labels in columns])
+
+
+def split_rows(rows: Ints, first_rows: Any) -> list[Ints]:
+    """Ascending rows by partition, counted from its first."""
+    parts = np.split(rows, np.searchsorted(rows, first_rows[1:]))
+    return [own - first for own, first in zip(parts, first_rows, strict=True)]

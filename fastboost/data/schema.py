@@ -211,6 +211,22 @@ class Schema:
                     "numbers. Fit afresh."
                 )
 
+    def places_in(self, other: "Schema") -> Ints:
+        """Where each feature is in another table's schema, which must have the same columns."""
+        own: Sequence[Any] = self.labels if self.labels and other.labels else range(self.n_features)
+        others: Sequence[Any] = (
+            other.labels if self.labels and other.labels else range(other.n_features)
+        )
+        if odd := sorted(set(own) ^ set(others)):
+            raise ValueError(f"X differs from the plan's table in the columns {_some(odd)}.")
+        positions = {label: k for k, label in enumerate(others)}
+        places = np.array([positions[label] for label in own])
+        if len(changed := np.flatnonzero(self.is_categorical != other.is_categorical[places])):
+            raise ValueError(
+                f"Column {own[changed[0]]!r} is categorical in only one of X and the plan's table."
+            )
+        return places
+
     def encode_part(self, X: Input) -> Table:
         """For a part of the very table that the schema was learned from."""
         return self._encode(X, range(self.n_features), quiet=True)

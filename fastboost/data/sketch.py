@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import bdtrc
 
-from fastboost.arrays import Bytes, Floats, Ints
+from fastboost.arrays import Array, Bytes, Floats, Ints
 from fastboost.data.binning import even_sample
 from fastboost.data.dataset import Dataset
 from fastboost.data.source import TILE_ROWS, Source, read_column
+from fastboost.data.table import Table
 from fastboost.jit import inner, kernel
 from fastboost.jit.simd import float_bits
 from fastboost.numeric.random import subseed
@@ -60,11 +61,16 @@ class RowSketch(NamedTuple):
         return min(share, 1.0) if share >= _LEAST_SHARE else 0.0
 
 
-def row_hashes(sample: Dataset) -> Ints:
-    """Of each row's values and targets. Dense and sparse tables give the same."""
-    hashes = np.zeros(sample.n_rows, np.int64)
-    targets = np.array(sample.targets.reshape(sample.n_rows, -1), np.float64, order="C")
-    _hash_rows(sample.table.source, targets, np.empty(TILE_ROWS), hashes)
+def row_hashes(data: Dataset) -> Ints:
+    return hash_rows(data.table, data.targets)
+
+
+def hash_rows(table: Table, targets: Array | None = None) -> Ints:
+    """Of each row's values and any targets. Dense and sparse tables give the same."""
+    hashes = np.zeros(table.n_rows, np.int64)
+    beside = np.empty((table.n_rows, 0)) if targets is None else targets
+    beside = np.array(beside[:, None] if beside.ndim == 1 else beside, np.float64, order="C")
+    _hash_rows(table.source, beside, np.empty(TILE_ROWS), hashes)
     return hashes
 
 

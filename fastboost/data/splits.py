@@ -87,9 +87,10 @@ def _held_bundles(sample: Dataset, size: int, seed: int, latest: bool, fold: int
         order = np.random.RandomState(seed).permutation(len(bundles))
         if counts.min() <= third:  # a dominant group is needed for training
             order = order[counts[order] <= max(third, size)]
-    order = np.roll(order, -(fold * size * len(order) // counts[order].sum()))
-    n_held = min(np.searchsorted(counts[order].cumsum(), size) + 1, len(counts) - 1)
-    return bundles[order[:n_held]]
+    for _ in range(fold + 1):  # each fold takes the next ones
+        n_held = min(int(np.searchsorted(counts[order].cumsum(), size)) + 1, len(counts) - 1)
+        held, order = order[:n_held], np.roll(order, -n_held)
+    return bundles[held]
 
 
 def _bundles(piece: Dataset, latest: bool) -> Ints:

@@ -65,6 +65,13 @@ class DenseTable:
     def with_columns(self, columns: Array) -> Self:
         """Followed by these numeric ones, given as [column, row]."""
         if len(rows := self.source.rows):
+            # The new columns are read through the same row numbers, unless a copy is smaller.
+            n_gaps = (rows.max() - len(rows)) * len(columns)
+            if n_gaps > 2 * len(rows) * self.n_features or (rows[1:] == rows[:-1]).any():
+                own = self.columns(0, self.n_features).values.reshape(self.n_features, -1)
+                copy = self.of_matrix(own.T).with_columns(columns)
+                kinds = np.pad(self.is_categorical, (0, len(columns)))
+                return replace(copy, is_categorical=kinds, given=self.given)
             columns, given = np.empty((len(columns), rows.max() + 1), columns.dtype), columns
             columns[:, rows] = given
         extra = self.of_matrix(columns.T)

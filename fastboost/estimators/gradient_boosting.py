@@ -2,9 +2,10 @@
 
 import os
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from statistics import fmean
 from typing import Any, ClassVar, Self
@@ -21,12 +22,20 @@ from fastboost.backends import backend_for
 from fastboost.backends.base import Backend, check_backend
 from fastboost.boosting.callbacks import Callback, History, Progress, StopWhen
 from fastboost.boosting.checkpoint import Checkpoint
+from fastboost.boosting.continuation import as_initial, continued, with_initial_scores
 from fastboost.boosting.gbdt import Setup
 from fastboost.boosting.parameters import TREE_PARAMETERS, GradientBoostingParameters, backend_needs
 from fastboost.data.dataset import Dataset
 from fastboost.data.inputs import on_host
 from fastboost.data.reader import Arguments, Reader
-from fastboost.estimators.base import BoostedClassifier, Regressor, fitted_model, threads_of
+from fastboost.estimators.base import (
+    BoostedClassifier,
+    Estimator,
+    Regressor,
+    fitted_model,
+    load,
+    threads_of,
+)
 from fastboost.estimators.explaining import Explainable
 from fastboost.estimators.sklearn_hooks import (
     CallbackSupportMixin,
@@ -79,6 +88,8 @@ class GradientBoosting(CallbackSupportMixin, Explainable, GradientBoostingParame
         groups_val: Any = None,
         callback: Callable[[int, dict[str, float]], Any] | None = None,
         checkpoint: str | os.PathLike[str] | None = None,
+        init_model: Any = None,
+        plan: Any = None,
     ) -> Self:
         """Fit to a frame, an array or a sparse matrix.
 
@@ -96,6 +107,11 @@ class GradientBoosting(CallbackSupportMixin, Explainable, GradientBoostingParame
             Gets the round's number and a dict of its metrics. A true result ends the fit.
         checkpoint : path, optional
             Where to keep the fit as it goes. If the file exists, the fit resumes from it.
+        init_model : fitted estimator or path, optional
+            A boosted model to go on from, with `n_estimators` further rounds. It stays as it is.
+        plan : fitted estimator or path, optional
+            A model whose settings, features and number of rounds are used again, on all of these
+            rows and with no search.
         """
         started, backend = time.monotonic(), self._checked_backend(checkpoint)
         (p.CALLABLE | p.NONE).check("callback", callback)
@@ -110,16 +126,24 @@ class GradientBoosting(CallbackSupportMixin, Explainable, GradientBoostingParame
             Arguments(X, y, sample_weight, offset, groups),
             Arguments(X_val, y_val, sample_weight_val, offset_val, groups_val, "_val"),
         ]
-        with self._opened(arguments) as (reader, arguments):
-            data, validation, objective = self._read(reader, arguments, earlier := resumed or warm)
-            setup = Setup.of(data, self, objective, backend, earlier)
-            plan = make_plan(
-                data, validation is not None, setup, earlier.record.seed if earlier else 0
+        initial, like = _model_in(init_model, "init_model"), _model_in(plan, "plan")
+        if initial and (kept or warm or self.estimator is not None):
+            raise ValueError(
+                "init_model cannot be given beside a checkpoint, a warm start or an estimator."
             )
-            self._warn_of_unused(plan, setup, data, validation)
-            fit = Fit(plan, data, validation, setup, earlier)
+        if like and (
+            self.warm_start or self.estimator is not None or "n_members" not in like.record.chosen
+        ):
+            raise ValueError(
+                "plan must be a gradient boosting model, for a fit of trees without warm_start."
+            )
+        with self._opened(arguments) as (reader, arguments):
+            earlier = resumed or warm
+            data, validation, objective = self._read(reader, arguments, earlier or initial)
+            setup = Setup.of(data, self, objective, backend, earlier)
+            fit = self._prepare(data, validation, setup, earlier, initial, like)
             if kept:
-                kept.bind(fit.datasets, fit.model)
+                kept.bind(fit.datasets, fit.model, fit.plan.is_automatic)
             if earlier:
                 (check_resumption if resumed else check_warm_start)(earlier, fit)
             score = make_scorer(self, objective, fit, reader, arguments[validation is not None])
@@ -198,6 +222,37 @@ class GradientBoosting(CallbackSupportMixin, Explainable, GradientBoostingParame
             if objective.has_queries and validation.groups is None and data.groups is not None:
                 raise ValueError("Give groups_val, the query of each row of X_val.")
         return data, validation, objective
+
+    def _prepare(
+        self,
+        data: Dataset,
+        validation: Dataset | None,
+        setup: Setup,
+        earlier: Model | None,
+        initial: Model | None,
+        like: Model | None,
+    ) -> Fit:
+        needs_offset, seed = data.offsets is not None, earlier.record.seed if earlier else 0
+        if initial:
+            initial, setup = as_initial(initial, setup.objective), replace(setup, from_zero=True)
+            data = with_initial_scores(data, initial, setup.n_threads)
+            validation = validation and with_initial_scores(validation, initial, setup.n_threads)
+        plan = make_plan(data, validation is not None, setup, seed, like)
+        self._warn_of_unused(plan, setup, data, validation)
+        if plan.targets.bounds is not None:
+            warnings.warn(
+                "y has a few values far beyond all the others, which X does not explain. The fit "
+                f"clips y to {plan.targets.bounds.T.squeeze().tolist()}. Check those rows; to learn "
+                "them as they are, give n_estimators a number.",
+                stacklevel=2,
+            )
+
+        def wrap(model: Model) -> Model:
+            return (
+                continued(initial, replace(model, needs_offset=needs_offset)) if initial else model
+            )
+
+        return Fit(plan, data, validation, setup, earlier, wrap)
 
     def _callbacks(
         self, fit: Fit, earlier: Model | None, arguments: list[Arguments], started: float, own: Any
@@ -667,3 +722,12 @@ class GradientBoostingRanker(GradientBoosting, public="fastboost"):
         tags = super().__sklearn_tags__()
         tags.target_tags.required = tags.target_tags.positive_only = True
         return tags
+
+
+def _model_in(given: Any, argument: str) -> Model | None:
+    given = load(given) if isinstance(given, str | os.PathLike) else given
+    if given is not None and not isinstance(given, Estimator):
+        raise ValueError(
+            f"{argument} must be a fitted fastboost estimator or its file; got {given!r:.80}."
+        )
+    return None if given is None else fitted_model(given)

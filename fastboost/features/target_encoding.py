@@ -19,7 +19,7 @@ from fastboost.features.base import FeatureTransform, TrainingColumns
 from fastboost.jit import inner, kernel, map_threads
 from fastboost.jit.simd import as_int
 from fastboost.numeric.random import hash_keys
-from fastboost.numeric.sums import exact_sums
+from fastboost.numeric.sums import exact_sum, exact_sums
 
 COUNT = -1  # in place of the output whose residuals a column averages
 LEVEL_BITS = 31  # a key is (first level + 1) << LEVEL_BITS | (second level + 1); missing is 0
@@ -121,8 +121,14 @@ class Tally(NamedTuple):
         totals = np.bincount(self.places, self.terms[_RESIDUALS + output])
         return totals / (np.bincount(self.places, self.terms[_WEIGHTS]) + _PRIOR_ROWS)
 
-    def column(self, output: int, order: Ints, blocks: Ints) -> Array:
+    def column(self, output: int, order: Ints, blocks: Ints, has_groups: bool) -> Array:
         """The statistic for each entry, where those in `order` lie in these blocks."""
+        if output == COUNT and has_groups:  # in the other training blocks, so without its group
+            counts, places = self.terms[_COUNTS][order] * (blocks < _N_BLOCKS), self.places[order]
+            cells = np.unique(places * _N_CODED_BLOCKS + blocks, return_inverse=True)[1]
+            column = np.bincount(places, counts, len(self.keys))[self.places]
+            column[order] -= np.bincount(cells, counts)[cells]
+            return column.astype(np.float32)
         if output == COUNT:  # without the row itself, as a new row's would be
             return (self.table(output)[self.places] - 1).astype(np.float32)
         sums, means = np.zeros((len(self.keys), 2)), np.empty(len(self.places), np.float32)
@@ -134,8 +140,11 @@ class Tally(NamedTuple):
 
 class _OrderedByRow(TrainingColumns):
     def __init__(self, columns: Array, train: Dataset, n_threads: int) -> None:
-        self._train, self._n_threads = train, n_threads
-        units = train.total_weight / train.n_rows, residual_sizes(train).mean() / train.n_rows or 1
+        self._train, self._n_threads, self._has_groups = train, n_threads, train.groups is not None
+        units = (
+            train.total(_sum_term_weights) / train.n_rows,
+            residual_sizes(train).mean() / train.n_rows or 1,
+        )
         self._terms_of = partial(_terms, *units)
         self._wanted = [(tuple(c["sources"].tolist()), int(c["output"])) for c in columns]
         pairs = sorted({pair for pair, _ in self._wanted})
@@ -154,7 +163,7 @@ class _OrderedByRow(TrainingColumns):
         rows, blocks = order if parts[0].origins is None else parts[0].origins[order], blocks[order]
         columns = np.empty((len(self._wanted), self._train.n_rows), np.float32)
         for k, (pair, output) in enumerate(self._wanted):
-            columns[k] = self._tallies[pair].column(output, rows, blocks)
+            columns[k] = self._tallies[pair].column(output, rows, blocks, self._has_groups)
 
         def own_columns(part: Dataset) -> Array:
             return columns if part.origins is None else columns[:, part.origins]
@@ -190,7 +199,9 @@ class _OrderedByCell(_OrderedByRow):
             codes, terms = by_pair[number := list(keys).index(pair)]
             places, blocks = np.divmod(codes, _N_CODED_BLOCKS)
             order = np.argsort(blocks, kind="stable")
-            values = Tally(keys[pair], places, terms).column(output, order, blocks[order])
+            values = Tally(keys[pair], places, terms).column(
+                output, order, blocks[order], self._has_groups
+            )
             lookups.append((number, codes, values))
         return [
             part.with_columns(len(lookups), [partial(_cell_values, lookups, c) for c in own])
@@ -226,9 +237,18 @@ def _sum_residual_sizes(piece: Dataset) -> Array:
     return exact_sums(np.abs(np.asarray(piece.residuals).T))
 
 
+def _term_weights(partition: Dataset) -> Floats:
+    """With offsets, a row says as much as its hessian: an exposure acts as a weight would."""
+    return partition.row_weights if partition.hessians is None else partition.hessians
+
+
+def _sum_term_weights(partition: Dataset) -> Any:
+    return exact_sum(_term_weights(partition))
+
+
 def _terms(weight_unit: float, residual_unit: float, piece: Dataset) -> Floats:
     residuals = np.asarray(piece.residuals).T / residual_unit
-    terms = np.vstack([np.ones(piece.n_rows), piece.row_weights / weight_unit, residuals])
+    terms = np.vstack([np.ones(piece.n_rows), _term_weights(piece) / weight_unit, residuals])
     return np.ascontiguousarray(np.rint(terms / _GRAIN) * _GRAIN)
 
 

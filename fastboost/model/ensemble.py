@@ -46,10 +46,10 @@ class EstimatorEnsemble(Forest):
         end = n_rounds * self.trees_per_round
         return replace(self, learners=self.learners[:end], factors=self.factors[:end])
 
-    def followed_by(self, later: Forest) -> "EstimatorEnsemble":
-        assert isinstance(later, EstimatorEnsemble)
-        factors = np.append(self.factors, later.factors)
-        return replace(self, learners=self.learners + later.learners, factors=factors)
+    def followed_by(self, *later: Any) -> "EstimatorEnsemble":
+        learners = [learner for own in (self, *later) for learner in own.learners]
+        factors = np.concatenate([own.factors for own in (self, *later)])
+        return replace(self, learners=learners, factors=factors)
 
     def scaled(self, factors: Floats) -> "EstimatorEnsemble":
         return replace(self, factors=self.factors * np.repeat(factors, self.trees_per_round))

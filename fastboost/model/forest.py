@@ -83,9 +83,9 @@ class Forest:
         words = self.trees.level_sets[first : first + n_words, None]
         return np.flatnonzero(words >> np.arange(WORD, dtype=np.uint64) & 1)
 
-    def followed_by(self, later: "Forest") -> "Forest":
-        """This forest's base and trees, and then the later one's trees."""
-        return replace(self, trees=TreeList(self.trees, later.trees).finish())
+    def followed_by(self, *later: "Forest") -> "Forest":
+        """This forest's base and trees, and then the later ones' trees."""
+        return replace(self, trees=TreeList(self.trees, *(own.trees for own in later)).finish())
 
     def first_rounds(self, n_rounds: int) -> "Forest":
         roots = self.trees.roots[: n_rounds * self.trees_per_round + 1]
@@ -110,6 +110,15 @@ class Forest:
         """With each round's values multiplied by its factor."""
         values = self.trees.values * self._by_node(factors)[:, None]
         return replace(self, trees=self.trees._replace(values=values))
+
+    def with_outputs_scaled(self, factors: Floats) -> "Forest":
+        """With each output's scores multiplied by its factor."""
+        trees = self.trees
+        outputs = trees.first_output.repeat(np.diff(trees.roots))[:, None] + np.arange(
+            trees.values.shape[1]
+        )
+        values = trees.values * factors[outputs]
+        return replace(self, base=self.base * factors, trees=trees._replace(values=values))
 
     def weighed(self, votes: Floats) -> "Forest":
         """With gains that make each round as important as its vote, as in scikit-learn."""

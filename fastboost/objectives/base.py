@@ -111,8 +111,8 @@ class Objective:
         """What a fit to these rows calls before each `differentiate`."""
         return lambda rows: None
 
-    def block_starts(self, data: Dataset) -> Ints:
-        return np.arange(0, len(data.targets), BLOCK_ROWS)
+    def block_starts(self, data: Dataset, n_rows: int = BLOCK_ROWS) -> Ints:
+        return np.arange(0, len(data.targets), n_rows)
 
     def total_weight(self, data: Dataset) -> float:
         """What the sum of the rows' losses is divided by."""

@@ -99,7 +99,7 @@ class LambdaRank(Objective, kind="ranker", name="lambdarank"):
     def parameters(self, samples: list[Dataset]) -> Floats:
         return np.full((1, 2), float(min(self.options["ndcg_at"], 2**31)))
 
-    def block_starts(self, sample: Dataset) -> Ints:
+    def block_starts(self, sample: Dataset, n_rows: int = 0) -> Ints:
         return query_starts(sample)
 
     def total_weight(self, sample: Dataset) -> float:

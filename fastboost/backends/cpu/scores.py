@@ -8,7 +8,7 @@ from fastboost.backends.cpu.sampling import resample
 from fastboost.data.dataset import Dataset, by_column
 from fastboost.jit import ThreadPool, aligned_zeros
 from fastboost.model.forest import Forest
-from fastboost.objectives.base import Objective
+from fastboost.objectives.base import BLOCK_ROWS, Objective
 from fastboost.objectives.derivatives import Blocks, RowArrays
 from fastboost.tree.params import checked_sizes, scales_for
 
@@ -16,7 +16,13 @@ from fastboost.tree.params import checked_sizes, scales_for
 class CpuScores:
     """Implements `TrainingRows`. Validation rows follow the training rows in its arrays."""
 
-    def __init__(self, datasets: list[Dataset], objective: Objective, pool: ThreadPool) -> None:
+    def __init__(
+        self,
+        datasets: list[Dataset],
+        objective: Objective,
+        pool: ThreadPool,
+        block_rows: int = BLOCK_ROWS,
+    ) -> None:
         self.n_train, self.n_outputs, self.pool = (
             datasets[0].table.n_rows,
             objective.n_outputs,
@@ -29,7 +35,7 @@ class CpuScores:
         )
         self._prepare = objective.preparation(datasets)
         self._total_weights = [objective.total_weight(data) for data in datasets]
-        self.blocks = self._cut_blocks(datasets)
+        self.blocks = self._cut_blocks(datasets, block_rows)
         self.scales = aligned_zeros((objective.n_outputs, 2), np.float64)
         self.count_bits = self.n_train.bit_length()
         self.sampled = self._mask(np.ones(self.n_train, np.bool_))
@@ -86,9 +92,10 @@ class CpuScores:
             packed, np.zeros(self.arrays.scores.shape[1] // 8 - len(packed), np.uint8)
         ).view(np.uint64)
 
-    def _cut_blocks(self, datasets: list[Dataset]) -> Blocks:
+    def _cut_blocks(self, datasets: list[Dataset], block_rows: int) -> Blocks:
         starts = [
-            self._objective.block_starts(data) + k * self.n_train for k, data in enumerate(datasets)
+            self._objective.block_starts(data, block_rows) + k * self.n_train
+            for k, data in enumerate(datasets)
         ]
         first_row = np.concatenate([*starts, [self.arrays.targets.shape[1]]])
         self._n_train_blocks, longest = len(starts[0]), int(np.diff(first_row).max())

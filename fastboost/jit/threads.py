@@ -29,17 +29,35 @@ def map_threads(
     work: Callable[[Item], Result],
     items: Sequence[Item],
     n_threads: int,
-    on_failure: Callable[[], None] = lambda: None,
+    on_failure: Callable[[], None] | None = None,
 ) -> list[Result]:
-    """Map work that releases the GIL. No thread outlives the call, so a fork is safe."""
+    """Map work that releases the GIL. No thread outlives the call, so a fork is safe.
+
+    `on_failure` tells long work to end soon, and any thread may call it. Work that it stops may
+    fail in turn, so the error raised is then the first in time, and not that of the first item.
+    """
     if n_threads == 1 or len(items) <= 1:
         return [work(item) for item in items]
+    errors: list[BaseException] = []
+
+    def watched(item: Item) -> Result:
+        try:
+            return work(item)
+        except BaseException as error:
+            if on_failure is not None:
+                errors.append(error)
+                on_failure()
+            raise
+
     with ThreadPoolExecutor(n_threads, "fastboost") as pool:
         try:
-            return list(pool.map(work, items))
-        except BaseException:  # such as Ctrl-C: long work should now end soon
-            on_failure()
-            raise
+            return list(pool.map(watched, items))
+        except BaseException as error:
+            if error not in errors and on_failure is not None:  # such as Ctrl-C, in this thread
+                on_failure()
+            if error not in errors[1:]:
+                raise
+    raise errors[0]
 
 
 def map_brief(

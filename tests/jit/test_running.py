@@ -275,3 +275,17 @@ def test_brief_work_is_done_once_and_returned_in_order(n_threads):
     for failing in 0, 299:  # a helper starts from one end, and the caller from the other
         with pytest.raises(ZeroDivisionError):
             threads.map_brief(lambda k, bad=failing: 1 / (k - bad), range(300), n_threads)
+
+
+def test_a_later_items_failure_stops_an_earlier_item_and_is_the_one_raised():
+    stopped = threading.Event()
+
+    def work(item):
+        if item == 1:
+            raise MemoryError
+        if stopped.wait(10):
+            raise InterruptedError
+        pytest.fail("The first item was never told to stop.")
+
+    with pytest.raises(MemoryError):
+        threads.map_threads(work, [0, 1], 2, stopped.set)

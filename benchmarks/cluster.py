@@ -29,7 +29,7 @@ import fastboost
 import fastboost.dask
 from benchmarks import libraries
 from benchmarks.suite.tables import MATCHED, dense
-from fastboost.dask.workers import Shares
+from fastboost.dask.placement import Workers
 
 HOST, N_WORKERS, N_FEATURES = "127.0.0.1", 2, 28
 PARTITION_ROWS = 500_000
@@ -85,17 +85,17 @@ def seconds_to_fit(model, X, y):
 
 def traffic(model, X, y):
     """For each tree: round trips, and bytes from and to one worker."""
-    seen, ask = Counter(), Shares._ask
+    seen, ask = Counter(), Workers._ask
 
-    async def counted(self, line, questions):
-        sent = len(pickle.dumps((self._journal[line.n_obeyed :], questions)))
-        answer = await ask(self, line, questions)
+    async def counted(self, link, requests):
+        sent = len(pickle.dumps((self._journal[link.n_applied :], requests)))
+        answer = await ask(self, link, requests)
         seen.update(
             {"round trips": 1, "bytes from": sum(a.nbytes for a in answer), "bytes to": sent}
         )
         return answer
 
-    with mock.patch.object(Shares, "_ask", counted):
+    with mock.patch.object(Workers, "_ask", counted):
         model.fit(X, y)
     return {name: round(total / N_WORKERS / model.n_iter_, 1) for name, total in seen.items()}
 

@@ -62,28 +62,26 @@ def frames(n_threads):
     import polars as pl
     import pyarrow as pa
 
-    print(f"{'table':26}{'holder':20}{'fit':>10}{'predict':>10}   (times the array's)")
+    print(f"{'table':26}{'container':20}{'fit':>10}{'predict':>10}   (times the array's)")
     for shape in (500_000, 28), (50_000, 500):
         X, _, y, _ = dense(*shape)
         columns = {f"x{k}": column.copy() for k, column in enumerate(X.T)}
-        holders = {
+        containers = {
             "array": X,
             "pandas": pd.DataFrame(columns),
             "polars": pl.DataFrame(columns),
             "arrow": pa.table(columns),
         }
-        model, times = (
-            libraries.fastboost("Classifier", 31, n_threads),
-            {name: [] for name in holders},
-        )
+        model = libraries.fastboost("Classifier", 31, n_threads)
+        times = {name: [] for name in containers}
         for _ in range(5):  # in turns, so that a slow spell falls on all alike
-            for name, table in holders.items():
+            for name, table in containers.items():
                 start = time.perf_counter()
                 model.fit(table, y)
                 fitted = time.perf_counter()
                 model.predict_proba(table)
                 times[name].append((fitted - start, time.perf_counter() - fitted))
-        for name in list(holders)[1:]:
+        for name in list(containers)[1:]:
             fit, predict = np.median(times[name], axis=0) / np.median(times["array"], axis=0)
             print(
                 f"{f'{shape[0]:,} x {shape[1]}':26}{name:20}{fit:10.2f}{predict:10.2f}", flush=True

@@ -15,8 +15,8 @@ _MULTIPLY_CYCLES = 3  # on x86-64
 
 
 @partial(kernel, cache=False)
-def _add(panels, rows, derivatives, cells):
-    add_rows(panels, 0, rows, derivatives, FixedPoint(1e6, 1e6, 20), cells)
+def _add(groups, rows, derivatives, cells):
+    add_rows(groups, 0, rows, derivatives, FixedPoint(1e6, 1e6, 20), cells)
 
 
 @partial(kernel, cache=False)
@@ -36,11 +36,11 @@ def main():
     print(f"{1e-9 / cycle:.1f} GHz\n{'features':>8}{'bins':>6}{'all rows':>10}{'one in ten':>12}")
     for width, n_bins in (8, 255), (28, 255), (56, 255), (56, 32):
         codes = rng.integers(n_bins, size=(1, _N_ROWS * width), dtype=np.uint8)
-        panels = FeatureGroups(codes, np.array([0, width]), *[None] * 5)
+        groups = FeatureGroups(codes, np.array([0, width]), *[None] * 5)
         cycles = []
         for share in 1, 0.1:
             rows = np.flatnonzero(rng.random(_N_ROWS) < share).astype(np.uint32)
-            seconds = _seconds(_add, panels, rows, rng.random(2 * _N_ROWS), cells)
+            seconds = _seconds(_add, groups, rows, rng.random(2 * _N_ROWS), cells)
             cycles.append(seconds / cycle / len(rows) / width)
         print(f"{width:8}{n_bins:6}{cycles[0]:10.2f}{cycles[1]:12.2f}")
 

@@ -59,18 +59,18 @@ def main():
     options = parser.parse_args()
     kind = GradientBoostingClassifier if options.classes else GradientBoostingRegressor
     for name in options.tables:
-        X, figures = _read(options.folder, name), []
+        X, metrics = _read(options.folder, name), []
         y = X.pop("target").to_numpy()
         for seed in range(options.splits):
             rows = np.random.default_rng(seed).permutation(len(y))
             parts = np.split(rows, [len(y) * 3 // 5, len(y) * 4 // 5])
             train, calibration, test = ((X.iloc[part], y[part]) for part in parts)
             model = kind(n_jobs=1, random_state=seed).fit(*train).calibrate(*calibration)
-            figures.append([*(sets if options.classes else intervals)(model, calibration, test)])
+            metrics.append([*(sets if options.classes else intervals)(model, calibration, test)])
         conformal = model.predict_set if options.classes else model.predict_interval
         times = [_milliseconds(call, test[0]) for call in (model.predict, conformal)]
         print(name, len(test[1]), *times, _milliseconds(model.calibrate, *calibration), sep=", ")
-        for coverage, splits in zip(_COVERAGES, zip(*figures, strict=True), strict=True):
+        for coverage, splits in zip(_COVERAGES, zip(*metrics, strict=True), strict=True):
             columns = {key: [split[key] for split in splits] for key in splits[0]}
             shown = (f"{key} {np.mean(v):.3f} (sd {np.std(v):.3f})" for key, v in columns.items())
             print(f"  {coverage:.2f}", *shown, sep="  ", flush=True)

@@ -21,7 +21,7 @@ def _read(folder, name):
 
 
 def pricing(frame, loss, exposure, ours, theirs):
-    """Each task returns (fit, held-out figure of what that returns) for both libraries."""
+    """Each task returns (fit, held-out metric of what that returns) for both libraries."""
     y = frame.pop("target").to_numpy(float)
     offset = np.log(frame.pop(exposure).to_numpy(float)) if exposure else np.zeros(len(y))
     X, X_test, y, y_test, offset, offset_test = train_test_split(frame, y, offset, random_state=0)
@@ -74,10 +74,8 @@ def ranking(frame, ours, theirs):
 
     def ndcg(model):
         """Over the test queries that have a relevant row."""
-        scores, tests = (
-            model.predict(X),
-            [queries == q for q in np.unique(queries[is_test & (y > 0)])],
-        )
+        scores = model.predict(X)
+        tests = [queries == q for q in np.unique(queries[is_test & (y > 0)])]
         return np.mean([metrics.ndcg_score([2.0 ** y[q] - 1], [scores[q]], k=10) for q in tests])
 
     return [
@@ -114,13 +112,13 @@ def compare(folder, n_threads):
     print(f"{'task':34}   seconds  LightGBM  ours is  held out  LightGBM")
     leads = []
     for name, sides in tasks.items():
-        figures = [figure(fit()) for fit, figure in sides]  # compiles, too
+        metrics = [metric(fit()) for fit, metric in sides]  # compiles, too
         ours, theirs = np.median(
             [[_time(fit) for fit, _ in sides] for _ in range(_REPEATS)], axis=0
         )
         leads.append(theirs / ours)
         print(
-            f"{name:34}{ours:10.3f}{theirs:10.3f}{leads[-1]:8.1f}x{figures[0]:10.4f}{figures[1]:10.4f}"
+            f"{name:34}{ours:10.3f}{theirs:10.3f}{leads[-1]:8.1f}x{metrics[0]:10.4f}{metrics[1]:10.4f}"
         )
     print(f"Geometric mean {statistics.geometric_mean(leads):.1f}x, least {min(leads):.1f}x")
 

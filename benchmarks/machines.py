@@ -67,15 +67,17 @@ def gpu(parts, sizes, n_threads):
         on_host = parts[0][:n_rows], parts[2][:n_rows]
         tables = {"NumPy": on_host, "CuPy": tuple(map(cupy.asarray, on_host))}
         for name, make in makers.items():
-            for holder, n_leaves in ("NumPy", 255), ("NumPy", 31), ("CuPy", 31):
+            for container, n_leaves in ("NumPy", 255), ("NumPy", 31), ("CuPy", 31):
                 model = make("Classifier", n_leaves, n_threads).set_params(device="cuda")
-                taken = fit_seconds(model, *tables[holder])
+                taken = fit_seconds(model, *tables[container])
                 loss = log_loss(y_test, model.predict_proba(X_test))
-                show(n_rows, f"{name}, {holder}, {n_leaves} leaves", taken, f"loss {loss:.4f}")
-            for device, holder in ("cuda", "CuPy"), ("cuda", "NumPy"), ("cpu", "NumPy"):
-                predict = partial(model.set_params(device=device).predict_proba, tables[holder][0])
+                show(n_rows, f"{name}, {container}, {n_leaves} leaves", taken, f"loss {loss:.4f}")
+            for device, container in ("cuda", "CuPy"), ("cuda", "NumPy"), ("cpu", "NumPy"):
+                predict = partial(
+                    model.set_params(device=device).predict_proba, tables[container][0]
+                )
                 predict()
-                show(n_rows, f"{name} predicts, {holder} on {device}", seconds(predict))
+                show(n_rows, f"{name} predicts, {container} on {device}", seconds(predict))
         for device in "cuda", "cpu":
             model = libraries.fastboost_stumps("Classifier", 2, n_threads).set_params(device=device)
             show(n_rows, f"500 stumps on {device}", fit_seconds(model, *on_host))

@@ -246,8 +246,8 @@ def main():
             for name, calls in GROUPS[group](arguments.threads):
                 times = {k: seconds(call, k == "fastboost") for k, call in calls.items()}
                 ours, peer = times.pop("fastboost"), min(times, key=times.get)
-                figures = f"{ours * 1e3:10.3f}{times[peer] * 1e3:11.3f}{times[peer] / ours:8.1f}x"
-                print(f"{name:44}{figures}  {peer}", flush=True)
+                metrics = f"{ours * 1e3:10.3f}{times[peer] * 1e3:11.3f}{times[peer] / ours:8.1f}x"
+                print(f"{name:44}{metrics}  {peer}", flush=True)
 
 
 if __name__ == "__main__":

@@ -8,8 +8,7 @@ from fastboost import GradientBoostingClassifier
 from fastboost.backends.base import TreeSettings
 from fastboost.backends.cpu.backend import CpuBackend
 from fastboost.backends.cpu.stumps import CpuStumps
-from fastboost.data.binned import apply_bins
-from fastboost.data.binning import BinLimits, fit_bins
+from fastboost.data.binning import BinLimits, apply_bins, fit_bins
 from fastboost.data.dataset import Dataset
 from fastboost.data.table import DenseTable
 from fastboost.jit import kernel

@@ -22,7 +22,7 @@ class _Simulated(np.ndarray):
 
 
 def gpu_array(array):
-    from fastboost.jit.gpu.machine import xp
+    from fastboost.jit.gpu import xp
 
     return array.view(_Simulated) if IS_SIMULATED else xp.asarray(array)
 

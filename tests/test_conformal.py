@@ -30,13 +30,13 @@ MODELS = {
     "tree": fb.DecisionTreeRegressor(min_samples_leaf=30),
     "forest": fb.RandomForestRegressor(**FOREST, oob_importance=True),
     "quantiles": Regressor(loss="quantile", quantile=[0.1, 0.5, 0.9]),
-    "foreign": fb.GradientBoostingRegressor(estimator=LinearRegression(), n_estimators=30),
-    "foreign median": fb.AdaBoostRegressor(LinearRegression(), n_estimators=3, random_state=0),
+    "external": fb.GradientBoostingRegressor(estimator=LinearRegression(), n_estimators=30),
+    "external median": fb.AdaBoostRegressor(LinearRegression(), n_estimators=3, random_state=0),
     "default classifier": fb.GradientBoostingClassifier(random_state=0),
     "adaboost classifier": fb.AdaBoostClassifier(max_depth=3),
     "tree classifier": fb.DecisionTreeClassifier(min_samples_leaf=15),
     "forest classifier": fb.RandomForestClassifier(**FOREST),
-    "foreign classifier": fb.AdaBoostClassifier(ExtraTreeClassifier(max_depth=4), random_state=0),
+    "external classifier": fb.AdaBoostClassifier(ExtraTreeClassifier(max_depth=4), random_state=0),
 }
 
 

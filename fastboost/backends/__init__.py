@@ -36,9 +36,9 @@ def why_no_gpu() -> str | None:
     if not find_spec("numba_cuda"):
         return f"needs numba-cuda and CuPy. {install}"
     try:
-        from fastboost.jit.gpu.machine import gpu
+        from fastboost.jit.gpu import gpu_info
 
-        gpu()
+        gpu_info()
     except ImportError as error:
         return f"needs numba-cuda and CuPy ({error}). {install}"
     except RuntimeError as error:

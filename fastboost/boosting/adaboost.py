@@ -223,7 +223,7 @@ def _bound(epsilon: Floats, alpha: Floats) -> Floats:
 
 
 def _staged_errors(forest: Forest, train: Dataset, n_threads: int) -> Floats:
-    if forest.replays(train.table):
+    if forest.is_vectorised(train.table):
         return forest.staged_errors(train.table, train.targets, train.row_weights, n_threads)
     stages = forest.staged_scores(train.table, n_threads)
     choices = (s[:, 0] > 0 if s.shape[1] == 1 else s.argmax(axis=1) for s in stages)

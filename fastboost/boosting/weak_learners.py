@@ -11,7 +11,7 @@ from sklearn.dummy import DummyClassifier
 from fastboost.arrays import Array, Floats
 from fastboost.backends.base import TreeSettings
 from fastboost.backends.cpu.backend import CpuBackend, CpuRows
-from fastboost.backends.cpu.stumps import MAX_LOG_BOOST, CpuStumps, Cut
+from fastboost.backends.cpu.stumps import MAX_LOG_BOOST, CpuStumps, StumpSplit
 from fastboost.boosting.learners import NewtonTrees
 from fastboost.data.binning import min_level_rows
 from fastboost.data.dataset import Dataset, without_idle_features
@@ -98,7 +98,7 @@ class Stumps(WeakLearner):
         self._n_features, self._n_threads = datasets[0].table.n_features, n_threads
         self._datasets, self._features = without_idle_features(datasets, 1)
         self._rows = rows(self._datasets[0], n_classes, gini, n_threads)
-        self._cuts: list[Cut] = []
+        self._cuts: list[StumpSplit] = []
         self.pool = self._rows.pool
 
     def fit_next(self) -> float:
@@ -118,7 +118,7 @@ class Stumps(WeakLearner):
     def forest(self) -> Forest:
         return self._assemble(self._cuts).renumbered(self._features, self._n_features)
 
-    def _assemble(self, cuts: list[Cut]) -> Forest:
+    def _assemble(self, cuts: list[StumpSplit]) -> Forest:
         fields = ((c.feature, c.rank, c.missing_left, c.votes, c.n_left) for c in cuts)
         feature, rank, missing_left, votes, n_left = map(np.array, zip(*fields, strict=True))
         table, is_split = self._datasets[0].table, rank >= 0

@@ -12,7 +12,7 @@ import pandas as pd  # type: ignore[import-untyped]
 from distributed import Client, futures_of
 
 from fastboost.dask.cluster import task
-from fastboost.dask.partitions import FRAMES, partitions
+from fastboost.dask.partitions import FRAMES, to_partitions
 
 # The keys of a shuffle's inner tasks. They are all that shows it once a frame has become an array.
 _SHUFFLING = re.compile(
@@ -28,7 +28,7 @@ _PANDAS = pd.DataFrame | pd.Series
 
 def is_shuffled(values: Any) -> bool:
     """If so, each computation may give its rows in another order."""
-    return dask.is_dask_collection(values) and _has_key(partitions(values)[0], _SHUFFLING)
+    return dask.is_dask_collection(values) and _has_key(to_partitions(values)[0], _SHUFFLING)
 
 
 def split_columns(X: Any, arguments: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
@@ -114,7 +114,7 @@ def _index(values: Any, client: Client | None) -> tuple[pd.Index, bool]:
     """All of it, and whether it may be no more than Dask's numbering of each partition."""
     if isinstance(values, _PANDAS):
         return values.index, False
-    tasks = [task(attrgetter("index"), part) for part in partitions(values)]
+    tasks = [task(attrgetter("index"), part) for part in to_partitions(values)]
     parts = dask.compute(*tasks, scheduler=client)
     is_users = all(
         _is_a(expr, "FromPandas", *_KEEPING_ROWS) and not _is_a(expr, "ResetIndex")

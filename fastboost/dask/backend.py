@@ -10,12 +10,9 @@ from fastboost.arrays import Array, Floats, Ints
 from fastboost.backends.base import Backend, Grower, Losses, TrainingRows, TreeSettings, VectorRows
 from fastboost.backends.cpu.backend import CpuBackend
 from fastboost.backends.cpu.grower import make_growth
-from fastboost.dask.shard import CLASSES, TREES, Layout
-from fastboost.dask.worker import Question
-from fastboost.dask.workers import Shares
-from fastboost.data.binning import (
-    Binning,
-)
+from fastboost.dask.placement import Workers
+from fastboost.dask.shard import CLASSES, TREES, Request, ShardSpec
+from fastboost.data.binning import Binning
 from fastboost.data.dataset import Dataset
 from fastboost.jit import ThreadPool
 from fastboost.jit.numba_private import remember_type
@@ -47,13 +44,13 @@ class ClusterTrees:
     """
 
     root: Ints | None = None  # the next tree's first histogram, if the rows have it already
-    is_thinned = False  # whether this round's histograms count only some rows, by subsample="auto"
+    uses_mvs = False  # whether this round's histograms count only some rows, by subsample="auto"
     owners: Ints  # for each leaf of the workers' latest tree, the grower's leaf
 
-    def __init__(self, shares: Shares, scales: Floats, settings: TreeSettings) -> None:
+    def __init__(self, workers: Workers, scales: Floats, settings: TreeSettings) -> None:
         """`scales` is kept up to date by the rows."""
-        self._shares, self._scales, self._settings = shares, scales, settings
-        binning, self._count_bits = shares.layout.binning, shares.layout.n_train.bit_length()
+        self._workers, self._scales, self._settings = workers, scales, settings
+        binning, self._count_bits = workers.spec.binning, workers.spec.n_train.bit_length()
         features = [np.arange(len(binning.edges))]
         self._growth = _Growth(*make_growth(binning, settings, features, ThreadPool(1).job_slots))
         remember_type(self._growth)
@@ -68,7 +65,7 @@ class ClusterTrees:
         return trees
 
     def start(self, output: int) -> FixedPoint:
-        self._shares.order("start", output)
+        self._workers.enqueue("start", output)
         self._places, self._n_places = [0], 1  # each node's number on the workers
         self._ahead: dict[int, tuple[int, Any]] = {}  # by node: its left place, and a histogram
         return FixedPoint(*self._scales[output].tolist(), self._count_bits)  # type: ignore[call-arg]
@@ -84,13 +81,13 @@ class ClusterTrees:
     def fill_histogram(self, tree: Array, node: int, histogram: Ints) -> None:
         counted, self.root = self.root, None
         if counted is None:
-            (counted,) = self._shares.ask(Question("histograms", ([self._places[node]],)))
+            (counted,) = self._workers.ask(Request("histograms", ([self._places[node]],)))
         histogram[:] = counted[0]
 
     def refit_leaves(self, tree: Array) -> bool:
-        if self.is_thinned:
-            self._shares.order("recount", self._n_places)
-            (sums,) = self._shares.ask(Question("node_sums", (self._places,)))
+        if self.uses_mvs:
+            self._workers.enqueue("recount", self._n_places)
+            (sums,) = self._workers.ask(Request("node_sums", (self._places,)))
             tree["gradient"], tree["packed"] = sums
             tree["n_rows"] = self._row_counts(tree["packed"])
         return False
@@ -101,7 +98,7 @@ class ClusterTrees:
             first = self._ahead[node][0] if node in self._ahead else self._places[node]
             owners[first : first + 1 + (node in self._ahead)] = number
         self.owners = owners[owners >= 0]
-        self._shares.order("add_leaves", tree["value"][leaves][owners])  # a split's is not read
+        self._workers.enqueue("add_leaves", tree["value"][leaves][owners])  # a split's is not read
 
     def _row_counts(self, packed: Ints) -> Ints:
         return packed & (1 << self._count_bits) - 1
@@ -114,7 +111,7 @@ class ClusterTrees:
         is_open &= nodes["depth"] + 1 < limits.max_depth  # or its children need no histograms
         ranked = np.lexsort([-nodes["gain"], nodes["depth"] * limits.depthwise])
         likely = ranked[is_open[ranked]][: int(n_left * (1 if limits.depthwise else _SHARE_AHEAD))]
-        room = self._shares.layout.max_leaves - (self._n_places + 3) // 2 - n_left
+        room = self._workers.spec.max_leaves - (self._n_places + 3) // 2 - n_left
         return [k for k in likely.tolist() if k not in self._ahead][: min(room, self._most_ahead)]
 
     def _split_all(self, tree: Array, nodes: list[int], fill: bool) -> None:
@@ -123,8 +120,8 @@ class ClusterTrees:
         self._n_places += 2 * len(nodes)
         n_left_rows = self._row_counts(splits["left_packed"])
         smaller = (lefts + (2 * n_left_rows > splits["n_rows"])).tolist()  # as the grower chooses
-        self._shares.order("split", splits.tobytes(), [self._places[k] for k in nodes], smaller)
-        histograms = self._shares.ask(Question("histograms", (smaller,)))[0] if fill else [None]
+        self._workers.enqueue("split", splits.tobytes(), [self._places[k] for k in nodes], smaller)
+        histograms = self._workers.ask(Request("histograms", (smaller,)))[0] if fill else [None]
         self._ahead.update(zip(nodes, zip(lefts.tolist(), histograms, strict=True), strict=True))
 
 
@@ -150,9 +147,9 @@ class ClusterBackend(Backend):
     ) -> tuple[TrainingRows, Grower]:
         max_leaves = leaves_on_workers(settings.limits.max_leaves)
         tables: list[Any] = [data.table for data in datasets]
-        shares = Shares(tables, Layout(binning, [objective], max_leaves, datasets[0].n_rows))
-        rows = ClusterRows(shares, TREES, datasets, objective)
-        rows.trees = ClusterTrees(shares, rows.scales, settings)
+        workers = Workers(tables, ShardSpec(binning, [objective], max_leaves, datasets[0].n_rows))
+        rows = ClusterRows(workers, TREES, datasets, objective)
+        rows.trees = ClusterTrees(workers, rows.scales, settings)
         return rows, rows.trees
 
     def load_classes(
@@ -168,14 +165,14 @@ class ClusterRows:
     trees: ClusterTrees
 
     def __init__(
-        self, shares: Shares, kind: int, datasets: list[Dataset], objective: Objective
+        self, workers: Workers, kind: int, datasets: list[Dataset], objective: Objective
     ) -> None:
-        self.shares, self._kind, self._datasets = shares, kind, datasets
+        self.workers, self._kind, self._datasets = workers, kind, datasets
         self._total_weights = [objective.total_weight(data) for data in datasets]
         self.scales, self._counts_root = np.zeros((objective.n_outputs, 2)), kind == TREES
 
     def set_scores(self, base: Floats) -> None:
-        self.shares.order("set_scores", self._kind, base)
+        self.workers.enqueue("set_scores", self._kind, base)
 
     def resume(self, forest: Forest, n_threads: int) -> None:
         work = partial(_with_scores_as_offsets, forest)
@@ -183,64 +180,66 @@ class ClusterRows:
         self.set_scores(np.zeros_like(forest.base))
 
     def scores(self, part: int) -> Floats:
-        (scores,) = self.shares.ask(Question("scores", (self._kind, part), np.hstack))
+        (scores,) = self.workers.ask(Request("scores", (self._kind, part), np.hstack))
         return np.ascontiguousarray(_in_order(scores).T)
 
     def sample_uniformly(self, seed: int, round_: int, rate: float) -> None:
-        self.shares.order("sample_uniformly", seed, round_, rate)
+        self.workers.enqueue("sample_uniformly", seed, round_, rate)
         self._counts_root, self.trees.root = False, None
 
     def sample_by_gradient(self, seed: int, round_: int, rates: Floats) -> None:
-        self.shares.order("sample_by_gradient", seed, round_, rates)
-        self._counts_root, self.trees.root, self.trees.is_thinned = False, None, len(rates) > 0
+        self.workers.enqueue("sample_by_gradient", seed, round_, rates)
+        self._counts_root, self.trees.root, self.trees.uses_mvs = False, None, len(rates) > 0
 
     def compute_gradients(self) -> Losses:
         """The scales seldom change, so the same round trip counts the next root in the old ones."""
-        self.shares.order("differentiate", self._kind)
-        questions = [Question("block_sums", (self._kind,), np.hstack)]
+        self.workers.enqueue("differentiate", self._kind)
+        requests = [Request("block_sums", (self._kind,), np.hstack)]
         earlier = self.scales[0].copy()
         if self._counts_root and earlier.all():
-            self.shares.order("start", 0)
-            questions.append(Question("histograms", ([0],)))
-        (sums, *root), n_train = self.shares.ask(*questions), self.shares.layout.n_train
+            self.workers.enqueue("start", 0)
+            requests.append(Request("histograms", ([0],)))
+        (sums, *root), n_train = self.workers.ask(*requests), self.workers.spec.n_train
         train, validation = np.split(_in_order(sums), [-(-n_train // BLOCK_ROWS)], axis=1)
         self.derivative_sums = checked_sizes(train[1:].sum(axis=1).reshape(-1, 2))
         self.scales[:] = scales_for(self.derivative_sums, n_train.bit_length())
-        self.shares.order("set_scales", self._kind, self.scales.copy())
+        self.workers.enqueue("set_scales", self._kind, self.scales.copy())
         self.trees.root = root[0] if root and (self.scales[0] == earlier).all() else None
         weights = self._total_weights
         held_out = validation[0].sum() / weights[1] if len(weights) > 1 else None
         return Losses(train[0].sum() / weights[0], held_out)
 
     def _use_rows_of(self, datasets: list[Any]) -> None:
-        """Give the shares these targets, weights and offsets, beside the columns that they have."""
-        self.shares.tables = [
-            table.with_rows([piece.rows for piece in data.table.pieces])
-            for table, data in zip(self.shares.tables, datasets, strict=True)
+        """Give the workers these targets, weights and offsets, beside their columns."""
+        self.workers.tables = [
+            table.with_rows([partition.rows for partition in data.table.partitions])
+            for table, data in zip(self.workers.tables, datasets, strict=True)
         ]
 
 
 class ClusterVectorRows(ClusterRows):
     """Implements `VectorRows`."""
 
-    def __init__(self, shapes: ClusterRows, datasets: list[Dataset], objective: Objective) -> None:
-        super().__init__(shapes.shares, CLASSES, datasets, objective)
-        self.trees = shapes.trees
-        self.shares.layout.losses.append(objective)
+    def __init__(
+        self, tree_rows: ClusterRows, datasets: list[Dataset], objective: Objective
+    ) -> None:
+        super().__init__(tree_rows.workers, CLASSES, datasets, objective)
+        self.trees = tree_rows.trees
+        self.workers.spec.objectives.append(objective)
         self._use_rows_of(datasets)
 
     def project(self, factors: Floats) -> None:
-        self.shares.order("project", factors.copy())
+        self.workers.enqueue("project", factors.copy())
 
     def sum_leaves(self, n_leaves: int) -> Floats:
         """Floats that come from fixed point add up exactly."""
         sums, owners = np.zeros((n_leaves, len(self.scales), 2)), self.trees.owners
-        (finer,) = self.shares.ask(Question("sum_leaves", (len(owners),)))
+        (finer,) = self.workers.ask(Request("sum_leaves", (len(owners),)))
         np.add.at(sums, owners, finer.swapaxes(0, 1))
         return sums.swapaxes(0, 1).copy()
 
     def add_steps(self, steps: Floats) -> None:
-        self.shares.order("add_steps", steps.take(self.trees.owners, axis=1))
+        self.workers.enqueue("add_steps", steps.take(self.trees.owners, axis=1))
 
 
 def _in_order(numbered: Floats) -> Floats:
@@ -248,8 +247,8 @@ def _in_order(numbered: Floats) -> Floats:
     return numbered[1:].take(np.argsort(numbered[0], kind="stable"), axis=1)
 
 
-def _with_scores_as_offsets(forest: Forest, piece: Dataset) -> Dataset:
-    return piece.replace(offsets=forest.scores(piece.table, 1, piece.offsets))
+def _with_scores_as_offsets(forest: Forest, partition: Dataset) -> Dataset:
+    return partition.replace(offsets=forest.scores(partition.table, 1, partition.offsets))
 
 
 def _check_by_row(objective: Any, data: Dataset) -> None:
@@ -258,9 +257,8 @@ def _check_by_row(objective: Any, data: Dataset) -> None:
     raw = np.random.default_rng(0).random((len(y), objective.n_outputs))
     message = "This loss function cannot be distributed exactly: it must treat each row alone."
     try:
-        halves = [
-            objective.results(y[own], raw[own]) for own in np.array_split(np.arange(len(y)), 2)
-        ]
+        by_half = np.array_split(np.arange(len(y)), 2)
+        halves = [objective.results(y[own], raw[own]) for own in by_half]
         whole = objective.results(y, raw)
     except ValueError as error:
         raise ValueError(f"{message} On a few rows it failed: {error}") from error

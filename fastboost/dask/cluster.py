@@ -57,8 +57,8 @@ class Cluster:
         for future in futures:
             if (error := future.exception()) is not None:
                 raise error
-        holders = self.client.who_has(futures)
-        return [next(iter(holders.get(future.key, ())), None) for future in futures]
+        locations = self.client.who_has(futures)
+        return [next(iter(locations.get(future.key, ())), None) for future in futures]
 
     async def call_actor(self, actor: Future, worker: str, message: bytes, is_brief: bool) -> Any:
         """Its method `run`. None if it is not there. A brief call skips the worker's thread pool.
@@ -67,14 +67,14 @@ class Cluster:
         """
         call = {"function": "run", "args": [message], "kwargs": {"separate_thread": not is_brief}}
         try:
-            reply = await (await self._line_to(worker)).actor_execute(actor=actor.key, **call)
+            reply = await (await self._rpc_to(worker)).actor_execute(actor=actor.key, **call)
         except (OSError, KeyError):
             return None
         if reply["status"] != "OK":
             raise reply["exception"]
         return reply["result"]
 
-    async def _line_to(self, worker: str) -> Any:
+    async def _rpc_to(self, worker: str) -> Any:
         """Through the scheduler, if a firewall or the client's settings demand it."""
         if self._is_direct is None:
             try:

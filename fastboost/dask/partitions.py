@@ -20,7 +20,7 @@ from fastboost.data.table import rows_of
 FRAMES = dd.DataFrame | dd.Series | dd.Index
 
 
-def partitions(values: Any, optimize: bool = True) -> list[Delayed]:
+def to_partitions(values: Any, optimize: bool = True) -> list[Delayed]:
     """Something that is no Dask collection is one partition.
 
     Unless they are optimised, columns of one frame share the tasks that make its partitions.
@@ -37,14 +37,14 @@ def partitions(values: Any, optimize: bool = True) -> list[Delayed]:
 def computed(arguments: dict[str, Any], client: Client | None) -> dict[str, Any]:
     """All rows of each, in this process, from one computation."""
     lazy = {name: own for name, own in arguments.items() if dask.is_dask_collection(own)}
-    parts = [partitions(own, optimize=len(lazy) == 1) for own in lazy.values()]
+    parts = [to_partitions(own, optimize=len(lazy) == 1) for own in lazy.values()]
     results = dask.compute(*parts, scheduler=client)
     return arguments | dict(zip(lazy, map(_concatenate, results), strict=True))
 
 
 def held(cluster: Cluster, table: dd.DataFrame) -> dd.DataFrame:
     """Computed once, and kept on the workers until the fit ends."""
-    parts = cluster.start(task(pd.DataFrame, part) for part in partitions(table))
+    parts = cluster.start(task(pd.DataFrame, part) for part in to_partitions(table))
     return dd.from_delayed(parts, meta=table._meta, verify_meta=False)
 
 
@@ -56,7 +56,7 @@ def aligned(cluster: Cluster, values: Any, bounds: Ints, argument: str) -> list[
     """Cut at these rows. Even two columns of one frame may come in different partitions."""
     if values is None or np.isscalar(values):
         return [values] * (len(bounds) - 1)
-    parts = cluster.start(partitions(values))
+    parts = cluster.start(to_partitions(values))
     own_bounds = _measure(cluster, parts)
     if own_bounds[-1] != bounds[-1]:
         raise ValueError(f"{argument} has {own_bounds[-1]} rows, but its table has {bounds[-1]}.")
@@ -74,7 +74,7 @@ def gather_rows(cluster: Cluster, values: Any, rows: Ints | None) -> Any:
         return computed({"rows": values}, cluster.client)["rows"]
     if not dask.is_dask_collection(values):
         return rows_of(values, rows)
-    parts = partitions(values)
+    parts = to_partitions(values)
     bounds = _measure(cluster, parts)
     wanted = zip(parts, split_rows(rows, bounds[:-1]), strict=True)
     return _concatenate(cluster.run(task(partial(rows_of, rows=own), p) for p, own in wanted))

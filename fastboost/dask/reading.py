@@ -11,27 +11,15 @@ import numpy as np
 from dask.delayed import Delayed
 
 from fastboost.arrays import Array, Floats, Ints
+from fastboost.dask import dataset
 from fastboost.dask.alignment import check_aligned, is_shuffled, split_columns
 from fastboost.dask.cluster import Cluster, task
-from fastboost.dask.dataset import (
-    ClusterDataset,
-    ClusterTable,
-    Partition,
-    Piece,
-    find_partitions,
-    no_columns,
-)
+from fastboost.dask.dataset import ClusterDataset, ClusterTable, InputPartition, Partition
 from fastboost.dask.partitions import aligned, bounds_of, gather_rows, held
+from fastboost.data import reader
 from fastboost.data.dataset import Dataset, weigh_classes
 from fastboost.data.inputs import Input
-from fastboost.data.reader import (
-    Arguments,
-    Reader,
-    TargetReader,
-    class_factors,
-    scale_weights,
-    times_factors,
-)
+from fastboost.data.reader import Arguments, Reader, TargetReader
 from fastboost.data.schema import Description, Schema, describe, schema_of
 from fastboost.data.table import Table
 from fastboost.data.targets import read_groups, read_offsets, read_weights
@@ -61,21 +49,20 @@ class ClusterReader(Reader):
     ) -> Dataset:
         describer = partial(describe, categorical_features=self.categorical_features)
         name, look = f"X{arguments.suffix}", describer if schema is None else None
-        partitions, descriptions = find_partitions(self._cluster, arguments.X, name, look)
-        whole = self._read_rows(arguments, partitions, classes)
+        inputs, descriptions = dataset.find_partitions(self._cluster, arguments.X, name, look)
+        whole = self._read_rows(arguments, inputs, classes)
         data = self._weighed(whole, class_weights, f"sample_weight{arguments.suffix}")
         encode: Callable[[Input], Table]
         if schema is not None:
             encode = partial(schema.encode, estimator=self.estimator)
         else:
             if data.n_rows < whole.n_rows:  # levels count only in rows that have weight
-                kept = {piece.partition.first_row: piece.rows for piece in data.table.pieces}
-                descriptions = self._cluster.run(
-                    task(
-                        partial(_describe_kept, describer, p.open), p.source, kept.get(p.first_row)
-                    )
-                    for p in partitions
+                kept = {p.input.first_row: p.rows for p in data.table.partitions}
+                work = partial(_describe_kept, describer)
+                tasks = (
+                    task(partial(work, p.open), p.source, kept.get(p.first_row)) for p in inputs
                 )
+                descriptions = self._cluster.run(tasks)
             schema = schema_of(descriptions)
             encode = schema.encode_part
         table = replace(data.table, is_categorical=schema.is_categorical, encode=encode)
@@ -85,19 +72,17 @@ class ClusterReader(Reader):
         return gather_rows(self._cluster, values, rows)
 
     def _read_rows(
-        self, arguments: Arguments, partitions: list[Partition], classes: Array | None
+        self, arguments: Arguments, inputs: list[InputPartition], classes: Array | None
     ) -> ClusterDataset:
         """With the user's own weights. The classes and the groups come from all partitions."""
-        cluster, sizes = self._cluster, [partition.n_rows for partition in partitions]
-        columns = [
-            aligned(cluster, v, bounds_of(sizes), name) for name, v in arguments.per_row.items()
-        ]
-        bundles = cluster.start(
-            task(_bundle, arguments.suffix, *own) for own in zip(sizes, *columns, strict=True)
-        )
+        cluster, sizes = self._cluster, [partition.n_rows for partition in inputs]
+        bounds = bounds_of(sizes)
+        columns = [aligned(cluster, v, bounds, name) for name, v in arguments.per_row.items()]
+        by_partition = zip(sizes, *columns, strict=True)
+        bundles = cluster.start(task(_bundle, arguments.suffix, *own) for own in by_partition)
 
         def tasks(works: list[Any]) -> Iterator[Delayed]:
-            for work, partition, own in zip(works, partitions, bundles, strict=True):
+            for work, partition, own in zip(works, inputs, bundles, strict=True):
                 yield task(partial(_naming_partition, work, partition.first_row), own)
 
         found = cluster.run(tasks([partial(_look, self.read_targets, classes)] * len(sizes)))
@@ -108,11 +93,10 @@ class ClusterReader(Reader):
         if numbers[0] is not None:
             ids = np.unique(np.concatenate(numbers))
             numbers = [np.searchsorted(ids, own) for own in numbers]
-        rows = cluster.start(
-            tasks([partial(_read, self.read_targets, classes, n) for n in numbers])
-        )
-        pieces = [Piece(own, p.n_rows, p) for own, p in zip(rows, partitions, strict=True)]
-        table = ClusterTable(cluster, pieces, np.empty(0, bool), None)
+        readers = [partial(_read, self.read_targets, classes, own) for own in numbers]
+        rows = cluster.start(tasks(readers))
+        partitions = [Partition(own, p.n_rows, p) for own, p in zip(rows, inputs, strict=True)]
+        table = ClusterTable(cluster, partitions, np.empty(0, bool), None)
         return ClusterDataset(table, np.empty(0), classes=classes).with_rows(rows)
 
     def _weighed(
@@ -125,7 +109,7 @@ class ClusterReader(Reader):
                 labels = np.arange(len(data.classes))
                 (totals,) = data.total(partial(weigh_classes, len(labels)))
             if totals is None or totals.any():
-                factors = class_factors(self.class_weight, data.classes, labels, totals)
+                factors = reader.class_factors(self.class_weight, data.classes, labels, totals)
         if data.weights is None and factors is None:
             return data
         if (largest := max(data.each(partial(_largest_weight, factors)))) == 0:
@@ -133,9 +117,8 @@ class ClusterReader(Reader):
                 f"{argument} is zero in every row; at least one weight must be positive."
             )
         data = data.changed(partial(_with_scaled_weights, factors, largest))
-        return data.replace(
-            class_weights=factors, weight_unit=scale_weights(np.array([largest])).unit
-        )
+        unit = reader.scale_weights(np.array([largest])).unit
+        return data.replace(class_weights=factors, weight_unit=unit)
 
 
 def _bundle(suffix: str, n_rows: int, *per_row: Any) -> tuple[int, Arguments]:
@@ -167,7 +150,7 @@ def _read(
     offsets, groups = read_offsets(given.offset, n_rows, f"offset{suffix}"), None
     if group_numbers is not None:
         groups = group_numbers[read_groups(given.groups, n_rows, f"groups{suffix}")]
-    return Dataset(no_columns(n_rows), targets, weights, offsets, groups, classes=classes)
+    return Dataset(dataset.no_columns(n_rows), targets, weights, offsets, groups, classes=classes)
 
 
 def _is_all_zero(weights: Any) -> bool:
@@ -186,23 +169,23 @@ def _naming_partition(work: Callable[..., Any], first_row: int, *arguments: Any)
 
 
 def _describe_kept(
-    describer: Any, opener: Callable[[Any], Input], partition: Any, piece: Dataset | None
+    describer: Any, opener: Callable[[Any], Input], X: Any, partition: Dataset | None
 ) -> Description:
-    rows = np.empty(0, np.int64) if piece is None else piece.origins
-    return describer(opener(partition), rows=rows)
+    rows = np.empty(0, np.int64) if partition is None else partition.origins
+    return describer(opener(X), rows=rows)
 
 
-def _times_factors(factors: Floats | None, piece: Dataset) -> Floats:
-    if factors is not None and not (factors[piece.targets] * piece.row_weights).any():
-        return np.zeros(piece.n_rows)  # no error, as other pieces may have weight
-    return np.asarray(times_factors(piece.row_weights, factors, piece.targets))
+def _times_factors(factors: Floats | None, partition: Dataset) -> Floats:
+    if factors is not None and not (factors[partition.targets] * partition.row_weights).any():
+        return np.zeros(partition.n_rows)  # no error, as other partitions may have weight
+    return np.asarray(reader.times_factors(partition.row_weights, factors, partition.targets))
 
 
-def _largest_weight(factors: Floats | None, piece: Dataset) -> float:
-    return float(_times_factors(factors, piece).max())
+def _largest_weight(factors: Floats | None, partition: Dataset) -> float:
+    return float(_times_factors(factors, partition).max())
 
 
-def _with_scaled_weights(factors: Floats | None, largest: float, piece: Dataset) -> Dataset:
-    weights = scale_weights(_times_factors(factors, piece), largest)
-    piece = piece.replace(weights=weights.values)
-    return piece if weights.kept is None else piece.take(weights.kept)
+def _with_scaled_weights(factors: Floats | None, largest: float, partition: Dataset) -> Dataset:
+    weights = reader.scale_weights(_times_factors(factors, partition), largest)
+    partition = partition.replace(weights=weights.values)
+    return partition if weights.kept is None else partition.take(weights.kept)

@@ -110,11 +110,8 @@ class Input:
         if array.ndim < 2 and array.size and (array.dtype.names or isinstance(array.flat[0], dict)):
             raise ValueError(f"{self.argument} holds records. Make a data frame of them.")
         # NumPy would turn a list's numbers into text, to match its text.
-        return (
-            np.array(X, object)
-            if array.dtype.kind in "US" and not isinstance(X, np.ndarray)
-            else array
-        )
+        has_become_text = array.dtype.kind in "US" and not isinstance(X, np.ndarray)
+        return np.array(X, object) if has_become_text else array
 
     def _check_shape(self, shape: tuple[int, ...]) -> None:
         if len(shape) != 2:
@@ -144,14 +141,14 @@ def on_host(values: Any) -> Any:
     """A copy, if the values are on a GPU."""
     if not is_on_gpu(values):
         return values
-    from fastboost.jit.gpu.machine import to_host, xp
+    from fastboost.jit.gpu import to_host, xp
 
     return to_host(xp.asarray(values))
 
 
 def gpu_floats(values: Any, argument: str) -> Any:
     """As float32 or float64, still on the GPU."""
-    from fastboost.jit.gpu.machine import xp
+    from fastboost.jit.gpu import xp
 
     array = xp.asanyarray(values)
     if array.dtype.kind not in "biuf":

@@ -44,10 +44,8 @@ def sorted_columns(table: Table, first: int, end: int) -> Columns:
     for k in np.flatnonzero(~in_order):  # values that differ only in the bits that were dropped
         span = slice(columns.first[k], columns.first[k + 1])
         order = np.argsort(result.values[span], kind="stable")
-        result.values[span], result.rows[span] = (
-            result.values[span][order],
-            result.rows[span][order],
-        )
+        result.values[span] = result.values[span][order]
+        result.rows[span] = result.rows[span][order]
     return result
 
 

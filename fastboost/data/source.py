@@ -68,31 +68,6 @@ def read_column(source: Source, feature: int, start: int, out: Floats) -> None:
 
 
 @inner
-def _read_run(address: int, stride: int, kind: int, out: Floats) -> None:
-    for k in range(len(out)):
-        out[k] = _read_number(address + k * stride, kind)
-
-
-@inner
-def _read_rows(address: int, stride: int, kind: int, rows: Ints, out: Floats) -> None:
-    for k in range(len(out)):
-        out[k] = _read_number(address + rows[k] * stride, kind)
-
-
-@inner
-def _fetch_ahead(address: int, stride: int, feature: int, n_rows: int) -> None:
-    """A tile is read in too many streams for the processor to foresee."""
-    if 0 < stride <= 8:  # a column of its own
-        for ahead in range(n_rows * stride, 2 * n_rows * stride, 64):
-            prefetch_address(address + ahead)
-        return
-    # Neighbouring features share cache lines, so they take turns at the rows.
-    address += n_rows * stride if stride <= _LONG_ROW_BYTES else _BYTES_AHEAD
-    for row in range(feature % _TURNS, n_rows, _TURNS):
-        prefetch_address(address + row * stride)
-
-
-@inner
 def position_in(ascending: Array, value: int) -> int:
     """The last position whose item is at most `value`, or 0."""
     position, size = 0, len(ascending)
@@ -144,3 +119,28 @@ def widen_ranges(source: Source, span: tuple[int, int], tile: Floats, ranges: Fl
                     lowest = values[k] if values[k] < lowest else lowest
                     highest = values[k] if values[k] > highest else highest
             ranges[feature, 0], ranges[feature, 1] = lowest, highest
+
+
+@inner
+def _read_run(address: int, stride: int, kind: int, out: Floats) -> None:
+    for k in range(len(out)):
+        out[k] = _read_number(address + k * stride, kind)
+
+
+@inner
+def _read_rows(address: int, stride: int, kind: int, rows: Ints, out: Floats) -> None:
+    for k in range(len(out)):
+        out[k] = _read_number(address + rows[k] * stride, kind)
+
+
+@inner
+def _fetch_ahead(address: int, stride: int, feature: int, n_rows: int) -> None:
+    """A tile is read in too many streams for the processor to foresee."""
+    if 0 < stride <= 8:  # a column of its own
+        for ahead in range(n_rows * stride, 2 * n_rows * stride, 64):
+            prefetch_address(address + ahead)
+        return
+    # Neighbouring features share cache lines, so they take turns at the rows.
+    address += n_rows * stride if stride <= _LONG_ROW_BYTES else _BYTES_AHEAD
+    for row in range(feature % _TURNS, n_rows, _TURNS):
+        prefetch_address(address + row * stride)

@@ -14,7 +14,7 @@ from fastboost.data.inputs import on_host
 from fastboost.data.source import NUMBER_TYPES, Columns, Source, read_cells, read_columns
 from fastboost.jit import spans
 
-_PIECE_CELLS = 2**20
+_CHUNK_CELLS = 2**20
 GPU_CELLS_COPIED = 2**24  # at a time, within its memory
 _LAYOUT = "addresses", "strides", "types"  # the fields of a Source that go by feature
 _NO_INTS = np.empty(0, np.int64)
@@ -185,7 +185,7 @@ class GpuTable:
 
     def extremes(self) -> Floats:
         """[feature, (lowest, highest)], without a copy of the table."""
-        from fastboost.jit.gpu.machine import to_host, xp
+        from fastboost.jit.gpu import to_host, xp
 
         lowest, highest = xp.full(self.n_features, np.inf), xp.full(self.n_features, -np.inf)
         for start, stop in spans(self.n_rows, max(GPU_CELLS_COPIED // self.n_features, 1)):
@@ -233,12 +233,12 @@ def rows_of(given: Any, rows: Ints) -> Any:
     return _safe_indexing(given.tocsr() if hasattr(given, "tocsr") else given, rows)
 
 
-def dense_pieces(table: Table) -> Iterator[DenseTable | GpuTable]:
+def dense_chunks(table: Table) -> Iterator[DenseTable | GpuTable]:
     """The table's rows in order; of a sparse one, a few at a time."""
     if not isinstance(table, SparseTable):
         yield table
         return
-    for start, stop in spans(table.n_rows, max(1, _PIECE_CELLS // table.n_features)):
+    for start, stop in spans(table.n_rows, max(1, _CHUNK_CELLS // table.n_features)):
         yield DenseTable.of_matrix(table.matrix[start:stop].toarray())
 
 
@@ -254,11 +254,9 @@ def _readable(values: Array) -> Array:
         return values
     if values.dtype.itemsize > 8 or values.dtype.char == "e":
         return values.astype(np.float64 if values.dtype.itemsize > 8 else np.float32)
-    return (
-        values.view(np.uint8)
-        if values.dtype == np.bool_
-        else values.astype(values.dtype.newbyteorder("="))
-    )
+    if values.dtype == np.bool_:
+        return values.view(np.uint8)
+    return values.astype(values.dtype.newbyteorder("="))
 
 
 def _address(values: Array) -> int:

@@ -15,7 +15,7 @@ from fastboost.data.table import Table
 from fastboost.estimators.base import Estimator, features_of, fitted_model, threads_of
 from fastboost.explain import dependence, grids, shapley
 from fastboost.explain.frame import node_columns
-from fastboost.explain.routes import survey_of
+from fastboost.explain.routes import paths_of
 from fastboost.features.base import credited
 from fastboost.model.model import Model
 
@@ -38,7 +38,7 @@ class Explainable(Estimator):
     @property
     def expected_value_(self) -> float | Floats:
         """The raw score with no column known, to which `shap_values(X)` add."""
-        expected = survey_of(_summed(self).forest).expected
+        expected = paths_of(_summed(self).forest).expected
         return expected.copy() if len(expected) > 1 else float(expected[0])
 
     def shap_values(self, X: Any, *, background: Any = None) -> Floats:
@@ -166,7 +166,7 @@ def attribute(estimator: Estimator, X: Any, background: Any) -> tuple[Table, Flo
     model, table, n_threads = _summed(estimator), features_of(estimator, X), threads_of(estimator)
     if background is None:
         values = shapley.shap_values(model, table, n_threads)
-        return table, values, survey_of(model.forest).expected
+        return table, values, paths_of(model.forest).expected
     others = features_of(estimator, background, "background")
     values = shapley.shap_values_against(model, table, others, n_threads)
     return table, values, model.forest.scores(others, n_threads).mean(axis=0)

@@ -13,9 +13,9 @@ import numpy as np
 from fastboost.arrays import WORD, Floats, Ints, Masks
 from fastboost.data.source import Source
 from fastboost.data.table import DenseTable, Table
-from fastboost.explain.routes import Block, Routes, Span, batches, going_left, load_rows, survey_of
+from fastboost.explain.routes import Block, Routes, batches, going_left, load_rows, paths_of
 from fastboost.features.base import sources_of, with_derived
-from fastboost.jit import inner, kernel, map_threads, spans
+from fastboost.jit import Span, inner, kernel, map_threads, spans
 from fastboost.jit.simd import as_int, count_bits, floats_at_most
 from fastboost.model.model import Model
 from fastboost.model.predict.walk import child_for
@@ -35,7 +35,7 @@ class Grid(NamedTuple):
     by_pair: Floats  # [place, block * point, row of the block]
 
 
-class Scratch(NamedTuple):
+class DependenceScratch(NamedTuple):
     blocks: Block  # each field has a first axis of blocks
     missing: Masks  # [place, block * point], of `by_pair`
     rows: Masks  # [edge, block]: those that get there
@@ -45,11 +45,11 @@ class Scratch(NamedTuple):
 
 
 def mean_scores(
-    fitted: Model, table: Table, columns: Ints, points: Floats, n_threads: int
+    model: Model, table: Table, columns: Ints, points: Floats, n_threads: int
 ) -> Floats:
     """[output, point], given `points[column, point]` and a table with its derived columns."""
-    forest, survey, sources = fitted.forest, survey_of(fitted.forest), sources_of(fitted.transforms)
-    n_own, features = fitted.schema.n_features, survey.routes.features
+    forest, paths, sources = model.forest, paths_of(model.forest), sources_of(model.transforms)
+    n_own, features = model.schema.n_features, paths.routes.features
     n_set = np.isin(sources, columns).sum(axis=1)
     n_set *= np.isin(np.arange(n_own, forest.n_features), features)
     by_point, by_pair = np.flatnonzero(n_set == 2), np.flatnonzero(n_set == 1)
@@ -60,19 +60,18 @@ def mean_scores(
     def on_part(part: tuple[Span, Span, Span]) -> Floats:
         chosen, span, trees = part
         n_blocks, some = -(-(span[1] - span[0]) // WORD), points[:, slice(*chosen)]
-        n_edges, n_points = 2 * survey.n_levels, some.shape[1]
+        n_edges, n_points = 2 * paths.n_levels, some.shape[1]
         rows = np.resize(np.arange(*span), (n_blocks, 1, WORD))
         values = dict(zip(columns.tolist(), some[:, :, None], strict=True))
-        alone = np.vstack([some, _derived(fitted, by_point, values, (n_points, 1))])
+        alone = np.vstack([some, _derived(model, by_point, values, (n_points, 1))])
         for k in set(sources[by_pair].ravel().tolist()) - values.keys():
             values[k] = table.values_at(rows, np.full_like(rows, k))
-        paired = _derived(fitted, by_pair, values, (n_blocks, n_points, WORD))
+        paired = _derived(model, by_pair, values, (n_blocks, n_points, WORD))
         n_pairs = n_blocks * n_points if len(by_pair) else 0
-        grid = Grid(
-            kinds[features], places[features], alone, paired.reshape(len(paired), n_pairs, WORD)
-        )
-        scratch = Scratch(
-            survey.new_block(n_blocks),
+        paired = paired.reshape(len(paired), n_pairs, WORD)
+        grid = Grid(kinds[features], places[features], alone, paired)
+        scratch = DependenceScratch(
+            paths.new_block(n_blocks),
             np.empty((len(by_pair), n_pairs), np.uint64),
             np.empty((n_edges, n_blocks), np.uint64),
             np.ones((n_edges, n_points)),
@@ -80,7 +79,7 @@ def mean_scores(
             np.zeros((n_edges, 3), np.int64),
         )
         sums = np.zeros((len(forest.base), n_points))
-        add_dependence(forest.trees, survey.routes, table.source, span, trees, grid, scratch, sums)
+        add_dependence(forest.trees, paths.routes, table.source, span, trees, grid, scratch, sums)
         return sums
 
     per_block = len(features) + len(by_pair) * min(points.shape[1], _MOST_POINTS)
@@ -93,25 +92,8 @@ def mean_scores(
     return forest.base[:, None] + totals / table.n_rows
 
 
-def _derived(
-    fitted: Model, chosen: Ints, values: dict[int, Floats], shape: tuple[int, ...]
-) -> Floats:
-    """[chosen column, cell], from each source's values, which are broadcast to the shape."""
-    parts, first = [np.empty((0, math.prod(shape)))], 0
-    for transform in fitted.transforms:
-        columns = transform.columns[np.isin(first + np.arange(len(transform)), chosen)]
-        first, sources = first + len(transform), np.unique(columns["sources"])
-        if len(columns):
-            columns["sources"] = np.searchsorted(sources, columns["sources"])
-            cells = np.array([np.broadcast_to(values[k], shape).ravel() for k in sources.tolist()])
-            parts.append(
-                transform.with_columns(columns).transform(DenseTable.of_matrix(cells.T), 1)
-            )
-    return np.vstack(parts)
-
-
 def mean_results(
-    fitted: Model,
+    model: Model,
     table: Table,
     columns: Ints,
     points: Floats,
@@ -119,12 +101,12 @@ def mean_results(
     n_threads: int,
 ) -> Floats:
     """As `mean_scores`, of a result that is not a sum over trees, and so takes a pass a point."""
-    order = np.arange(fitted.schema.n_features)
+    order = np.arange(model.schema.n_features)
     order[columns] = table.n_features + np.arange(len(columns))
 
     def at(point: Floats) -> Floats:
         changed = table.with_columns(np.repeat(point[:, None], table.n_rows, axis=1)).select(order)
-        return respond(with_derived(changed, fitted.transforms, n_threads)).mean(axis=0)
+        return respond(with_derived(changed, model.transforms, n_threads)).mean(axis=0)
 
     return np.column_stack([at(point) for point in points.T])
 
@@ -137,7 +119,7 @@ def add_dependence(
     span: Span,
     chosen: Span,
     grid: Grid,
-    scratch: Scratch,
+    scratch: DependenceScratch,
     sums: Floats,
 ) -> None:
     """Add to `sums[output, point]`. Edge 0 must have every point and pair."""
@@ -161,13 +143,29 @@ def add_dependence(
                     _add_leaf(trees.values[child], edge + side, scratch, own)
 
 
+def _derived(
+    model: Model, chosen: Ints, values: dict[int, Floats], shape: tuple[int, ...]
+) -> Floats:
+    """[chosen column, cell], from each source's values, which are broadcast to the shape."""
+    parts, first = [np.empty((0, math.prod(shape)))], 0
+    for transform in model.transforms:
+        columns = transform.columns[np.isin(first + np.arange(len(transform)), chosen)]
+        first, sources = first + len(transform), np.unique(columns["sources"])
+        if len(columns):
+            columns["sources"] = np.searchsorted(sources, columns["sources"])
+            cells = np.array([np.broadcast_to(values[k], shape).ravel() for k in sources.tolist()])
+            table = DenseTable.of_matrix(cells.T)
+            parts.append(transform.with_columns(columns).transform(table, 1))
+    return np.vstack(parts)
+
+
 @inner
-def _block(scratch: Scratch, b: int) -> Block:
+def _block(scratch: DependenceScratch, b: int) -> Block:
     return Block(scratch.blocks.values[b], scratch.blocks.missing[b], scratch.blocks.inside[b])
 
 
 @inner
-def _divide(trees: Trees, node: Any, step: Any, grid: Grid, scratch: Scratch) -> None:
+def _divide(trees: Trees, node: Any, step: Any, grid: Grid, scratch: DependenceScratch) -> None:
     edge, above = (step.edge | 1) + 1, scratch.last[step.edge]
     kind, place = grid.kinds[step.slot], grid.places[step.slot]
     for side in range(2):
@@ -186,11 +184,9 @@ def _divide(trees: Trees, node: Any, step: Any, grid: Grid, scratch: Scratch) ->
             scratch.points[edge, p], scratch.points[edge + 1, p] = share, points[p] - share
     else:
         block = Block(grid.by_pair[place], scratch.missing[place], scratch.blocks.inside[0])
-        pairs, lefts, rights = (
-            scratch.pairs[above[BY_PAIR]],
-            scratch.pairs[edge],
-            scratch.pairs[edge + 1],
-        )
+        pairs = scratch.pairs[above[BY_PAIR]]
+        lefts = scratch.pairs[edge]
+        rights = scratch.pairs[edge + 1]
         for b in range(len(rows)):
             for p in range(len(points) if rows[b] else 0):
                 at = np.uint64(b * len(points) + p)
@@ -201,7 +197,7 @@ def _divide(trees: Trees, node: Any, step: Any, grid: Grid, scratch: Scratch) ->
 
 
 @inner
-def _add_leaf(values: Floats, edge: int, scratch: Scratch, sums: Floats) -> None:
+def _add_leaf(values: Floats, edge: int, scratch: DependenceScratch, sums: Floats) -> None:
     last = scratch.last[edge]
     rows, points = scratch.rows[last[BY_ROW]], scratch.points[last[BY_POINT]]
     n_rows = 0

@@ -8,9 +8,9 @@ from fastboost.explain.grids import decoded
 from fastboost.model.model import Model
 
 
-def node_columns(fitted: Model) -> dict[str, Any]:
+def node_columns(model: Model) -> dict[str, Any]:
     """Arrays and lists, with a row for each node. What does not apply is -1, NaN or None."""
-    forest, flat = fitted.forest, fitted.forest.trees
+    forest, flat = model.forest, model.forest.trees
     nodes, values, roots, first_output = flat.nodes, flat.values, flat.roots, flat.first_output
     trees = np.repeat(np.arange(forest.n_trees), np.diff(roots))
     is_split, parents = nodes["left"] > 0, forest.parents()
@@ -19,16 +19,16 @@ def node_columns(fitted: Model) -> dict[str, Any]:
         depths, above = depths + depths[above] * has_above, np.where(has_above, above[above], -1)
 
     levels: list[Any] = [None] * len(nodes)
-    for k, column in fitted.schema.columns.items():
+    for k, column in model.schema.columns.items():
         if column.levels is not None:
             names = decoded(np.arange(len(column.levels), dtype=np.float64), column)
             for node in np.flatnonzero(is_split & (nodes["feature"] == k)).tolist():
                 levels[node] = names[forest.left_levels(node)].tolist()
 
     leaves = np.where(is_split[:, None], np.nan, values)
-    owners = fitted.classes if fitted.classes is not None else range(values.shape[1])
+    owners = model.classes if model.classes is not None else range(values.shape[1])
     labels = ["value"] if values.shape[1] == 1 else [f"value_{owner}" for owner in owners]
-    features = np.array([*fitted.feature_names, None], object)
+    features = np.array([*model.feature_names, None], object)
     return {
         "tree": trees,
         "node": np.arange(len(nodes)) - roots[trees],

@@ -22,11 +22,8 @@ _TIME_TYPES = {
 def find_column(schema: Schema, key: Any) -> int:
     if isinstance(key, str) and key in (schema.labels or ()):
         return (schema.labels or ()).index(key)
-    if (
-        isinstance(key, Integral)
-        and not isinstance(key, bool)
-        and 0 <= int(key) < schema.n_features
-    ):
+    is_position = isinstance(key, Integral) and not isinstance(key, bool)
+    if is_position and 0 <= int(key) < schema.n_features:
         return int(key)
     raise ValueError(
         f"The model has no column {key!r}. Give a name that it was fitted with, or a position "
@@ -46,12 +43,6 @@ def decoded(values: Floats, column: Column) -> Array:
     if column.kind in _TIME_TYPES:
         return _in_kind(np.array([*column.levels, np.nan], np.float64)[numbers], column.kind)
     return np.array([*column.levels, None], object)[numbers]
-
-
-def _in_kind(values: Floats, kind: Kind) -> Array:
-    if kind not in _TIME_TYPES:
-        return values
-    return np.where(np.isfinite(values), values * 1e6, np.nan).round().astype(_TIME_TYPES[kind])
 
 
 def default_grid(
@@ -82,3 +73,9 @@ def read_grid(given: Iterable[Any], column: Column, name: str) -> Floats:
         if distinct[code] is not None:
             raise ValueError(f"{argument} has {item!r}, which the fit never saw.")
     return encoded
+
+
+def _in_kind(values: Floats, kind: Kind) -> Array:
+    if kind not in _TIME_TYPES:
+        return values
+    return np.where(np.isfinite(values), values * 1e6, np.nan).round().astype(_TIME_TYPES[kind])

@@ -12,8 +12,8 @@ import numpy as np
 
 from fastboost.arrays import WORD, Array, Floats, Ints
 from fastboost.data.source import Source
-from fastboost.explain.routes import Block, Routes, Span, last_edges, load_rows, part_rows
-from fastboost.jit import inner, kernel, shared
+from fastboost.explain.routes import Block, Routes, last_edges, load_rows, part_rows
+from fastboost.jit import Span, inner, kernel, shared
 from fastboost.jit.simd import as_int, count_bits
 from fastboost.jit.simd.blocks import flags, load, multiply_add, store, where, width_of
 from fastboost.model.trees import Trees
@@ -53,9 +53,8 @@ def add_against(
     for start in range(span[0], span[1], width):
         load_rows(source, routes.features, start, min(start + width, span[1]), scratch.block)
         for other in range(first, end, WORD):
-            load_rows(
-                background, routes.features, other, min(other + WORD, end), scratch.background
-            )
+            stop = min(other + WORD, end)
+            load_rows(background, routes.features, other, stop, scratch.background)
             everyone, scratch.n_groups[0] = scratch.groups[0, 0], 1
             everyone.members, everyone.rows = scratch.background.inside[0], scratch.block.inside[0]
             for tree in range(chosen[0], chosen[1]):

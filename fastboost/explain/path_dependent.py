@@ -23,14 +23,13 @@ from fastboost.data.source import Source
 from fastboost.explain.routes import (
     Block,
     Routes,
-    Span,
     batches,
     last_edges,
     load_rows,
     part_rows,
-    survey_of,
+    paths_of,
 )
-from fastboost.jit import inner, kernel
+from fastboost.jit import Span, inner, kernel
 from fastboost.jit.simd import as_int
 from fastboost.jit.simd.blocks import block_type, flags, load, multiply_add, store, where, width_of
 from fastboost.model.forest import Forest
@@ -48,7 +47,7 @@ class Passes(NamedTuple):
     weights: Array
 
 
-class Scratch(NamedTuple):
+class PathScratch(NamedTuple):
     block: Block
     path: Ints  # [depth]: the step there
     places: Ints  # [depth]: its place in `means`, which a left child shares with its parent
@@ -77,7 +76,7 @@ def add_shapley(
     source: Source,
     span: Span,
     passes: Passes,
-    scratch: Scratch,
+    scratch: PathScratch,
     out: Array,
     pairs: Array | None,
 ) -> None:
@@ -100,6 +99,14 @@ def add_shapley(
                     _ascend(trees, steps, root, depth, rule, first_cell, scratch, out, pairs)
 
 
+def plan_of(forest: Forest, together: int, work_per_part: int) -> QuadraturePlan:
+    """With this many points taken `together` as one."""
+    plans = _PLANS.setdefault(forest, {})
+    if together not in plans:
+        plans[together] = _plan(forest, together, work_per_part)
+    return plans[together]
+
+
 @inner
 def _count(points: Array) -> int:
     """Their number, in a form that spares short loops the code for long ones."""
@@ -107,19 +114,24 @@ def _count(points: Array) -> int:
 
 
 @inner
-def _surprise(step: Any, scratch: Scratch) -> Any:
+def _surprise(step: Any, scratch: PathScratch) -> Any:
     if_right = where(_is_inside(as_int(step.earlier), scratch), -step.share, 0.0)
     return where(_is_inside((step.edge | 1) + 1, scratch), 1 - step.share, if_right)
 
 
 @inner
-def _is_inside(edge: int, scratch: Scratch) -> Any:
+def _is_inside(edge: int, scratch: PathScratch) -> Any:
     return flags(scratch.reach, scratch.block.inside[np.uint64(edge)] * scratch.spread)
 
 
 @inner
 def _descend(
-    trees: Trees, steps: Array, root: int, step: Any, rule: tuple[Array, Array], scratch: Scratch
+    trees: Trees,
+    steps: Array,
+    root: int,
+    step: Any,
+    rule: tuple[Array, Array],
+    scratch: PathScratch,
 ) -> None:
     """Arrive at a split from its parent."""
     (points, weights), depth = rule, step.edge >> 1
@@ -154,17 +166,15 @@ def _ascend(
     depth: int,
     rule: tuple[Array, Array],
     first_cell: tuple[int, int],
-    scratch: Scratch,
+    scratch: PathScratch,
     out: Array,
     pairs: Array | None,
 ) -> None:
     """Leave a split whose branches are done, and credit its feature."""
-    here, means, n_points, n_values = (
-        np.uint64(depth),
-        scratch.means,
-        _count(rule[0]),
-        trees.values.shape[1],
-    )
+    here = np.uint64(depth)
+    means = scratch.means
+    n_points = _count(rule[0])
+    n_values = trees.values.shape[1]
     step = steps[np.uint64(scratch.path[here])]
     child = np.uint64(root + trees.nodes[np.uint64(root + step.node)].left)
     other = child + np.uint64(1)
@@ -200,7 +210,7 @@ def _credit_pairs(
     slot: int,
     n_found: int,
     points: Array,
-    scratch: Scratch,
+    scratch: PathScratch,
     pairs: Array,
     first: int,
 ) -> None:
@@ -221,17 +231,9 @@ def _credit_pairs(
             store(pairs, at, load(pairs, at) + where(is_inside, if_inside, if_outside))
 
 
-def plan_of(forest: Forest, together: int, work_per_part: int) -> QuadraturePlan:
-    """With this many points taken `together` as one."""
-    plans = _PLANS.setdefault(forest, {})
-    if together not in plans:
-        plans[together] = _plan(forest, together, work_per_part)
-    return plans[together]
-
-
 def _plan(forest: Forest, together: int, work_per_part: int) -> QuadraturePlan:
-    survey, most = survey_of(forest), MOST_POINTS if together == 1 else 1
-    needed = np.maximum(-(-survey.path_features // (2 * together)), 1)
+    paths, most = paths_of(forest), MOST_POINTS if together == 1 else 1
+    needed = np.maximum(-(-paths.path_features // (2 * together)), 1)
     lengths, rule_of = np.unique(needed, return_inverse=True)
     rules = np.hstack([np.empty((2, 0)), *(_rule(n * together) for n in lengths.tolist())])
     points, weights = rules if together == 1 else rules.view(block_type(together))
@@ -242,6 +244,6 @@ def _plan(forest: Forest, together: int, work_per_part: int) -> QuadraturePlan:
     ]
     passes = np.array(listed, np.int64).reshape(-1, 3)
     trees, n_points = passes[:, 0], passes[:, 2] - passes[:, 1]
-    costs = np.diff(survey.routes.first_step)[trees] * n_points * forest.trees.values.shape[1]
+    costs = np.diff(paths.routes.first_step)[trees] * n_points * forest.trees.values.shape[1]
     parts = [Passes(passes[slice(*run)], points, weights) for run in batches(costs, work_per_part)]
     return QuadraturePlan(parts, int(n_points.max(initial=0)), int(costs.sum()))

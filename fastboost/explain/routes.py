@@ -12,13 +12,11 @@ import numpy as np
 
 from fastboost.arrays import WORD, Array, Floats, Ints, Masks
 from fastboost.data.source import Source, position_in, read_cell
-from fastboost.jit import aligned_zeros, inner, kernel, shared
+from fastboost.jit import Span, aligned_zeros, inner, kernel, shared
 from fastboost.jit.simd import ROUNDER, as_int, count_bits, float_bits, floats_at_most
 from fastboost.model.forest import Forest
 from fastboost.model.predict.walk import child_for
 from fastboost.model.trees import Trees
-
-Span = tuple[int, int]
 
 STEP = np.dtype(
     [
@@ -45,6 +43,21 @@ class Block(NamedTuple):
     values: Floats  # [slot, row]
     missing: Masks  # [slot]
     inside: Masks  # [edge]
+
+
+class ForestPaths(NamedTuple):
+    routes: Routes
+    n_levels: int  # of the deepest tree, with its leaves
+    path_features: Ints  # [tree]: the most on one path
+    expected: Floats  # [output]: the mean score, with each leaf weighted by its training rows
+
+    def new_block(self, *axes: int) -> Block:
+        slots, edges = (*axes, len(self.routes.features)), (*axes, 2 * self.n_levels)
+        masks = np.zeros(slots, np.uint64), np.zeros(edges, np.uint64)
+        return Block(aligned_zeros((*slots, WORD), np.float64), *masks)
+
+
+_PATHS: WeakKeyDictionary[Forest, ForestPaths] = WeakKeyDictionary()
 
 
 @kernel
@@ -145,28 +158,19 @@ def last_edges(steps: Array, path: Ints, edge: int, found: Ints) -> int:
     return n_found
 
 
-class Survey(NamedTuple):
-    routes: Routes
-    n_levels: int  # of the deepest tree, with its leaves
-    path_features: Ints  # [tree]: the most on one path
-    expected: Floats  # [output]: the mean score, with each leaf weighted by its training rows
-
-    def new_block(self, *axes: int) -> Block:
-        slots, edges = (*axes, len(self.routes.features)), (*axes, 2 * self.n_levels)
-        masks = np.zeros(slots, np.uint64), np.zeros(edges, np.uint64)
-        return Block(aligned_zeros((*slots, WORD), np.float64), *masks)
+def paths_of(forest: Forest) -> ForestPaths:
+    if forest not in _PATHS:
+        _PATHS[forest] = _find_paths(forest)
+    return _PATHS[forest]
 
 
-_SURVEYS: WeakKeyDictionary[Forest, Survey] = WeakKeyDictionary()
+def batches(costs: Array, budget: float) -> list[Span]:
+    """Runs of items that cost about the budget. Python can be interrupted between two."""
+    starts = np.unique((costs.cumsum() - costs) // budget, return_index=True)[1].tolist()
+    return list(zip(starts, [*starts[1:], len(costs)], strict=False))
 
 
-def survey_of(forest: Forest) -> Survey:
-    if forest not in _SURVEYS:
-        _SURVEYS[forest] = _survey(forest)
-    return _SURVEYS[forest]
-
-
-def _survey(forest: Forest) -> Survey:
+def _find_paths(forest: Forest) -> ForestPaths:
     n_nodes = np.diff(forest.trees.roots)
     first_step = np.append(0, (n_nodes // 2).cumsum())
     nodes = forest.trees.nodes
@@ -177,10 +181,4 @@ def _survey(forest: Forest) -> Survey:
     sizes, expected = np.zeros((forest.n_trees, 2), np.int64), forest.base.astype(np.float64)
     for chosen in batches(n_nodes, _NODES_AT_ONCE):
         list_steps(forest.trees, routes, chosen, work, (sizes, expected))
-    return Survey(routes, int(sizes[:, 0].max(initial=0)) + 1, sizes[:, 1], expected)
-
-
-def batches(costs: Array, budget: float) -> list[Span]:
-    """Runs of items that cost about the budget. Python can be interrupted between two."""
-    starts = np.unique((costs.cumsum() - costs) // budget, return_index=True)[1].tolist()
-    return list(zip(starts, [*starts[1:], len(costs)], strict=False))
+    return ForestPaths(routes, int(sizes[:, 0].max(initial=0)) + 1, sizes[:, 1], expected)

@@ -10,10 +10,10 @@ import numpy as np
 from fastboost.arrays import WORD, Array, Floats
 from fastboost.data.table import Table
 from fastboost.explain.interventional import GROUP, BackgroundScratch, add_against
-from fastboost.explain.path_dependent import Scratch, add_shapley, plan_of
-from fastboost.explain.routes import Span, batches, survey_of
+from fastboost.explain.path_dependent import PathScratch, add_shapley, plan_of
+from fastboost.explain.routes import batches, paths_of
 from fastboost.features.base import credited
-from fastboost.jit import aligned_zeros, map_threads, spans
+from fastboost.jit import Span, aligned_zeros, map_threads, spans
 from fastboost.jit.simd.blocks import block_type
 from fastboost.model.model import Model
 
@@ -26,19 +26,19 @@ _MOST_WIDE_BLOCKS = 2**17  # 64 MB for a thread; beyond that it takes fewer rows
 _NARROW = 8
 
 
-def shap_values(fitted: Model, table: Table, n_threads: int, paired: bool = False) -> Floats:
+def shap_values(model: Model, table: Table, n_threads: int, paired: bool = False) -> Floats:
     """If `paired`, interactions, as [row, column, column, output]."""
-    forest, survey, is_lone = fitted.forest, survey_of(fitted.forest), table.n_rows == 1
-    parts, n_points, work = plan_of(forest, _NARROW if is_lone else 1, _WORK_PER_CALL)
-    n_levels, n_slots, n_outputs = survey.n_levels, len(survey.routes.features), len(forest.base)
-    size = n_levels * n_points
+    forest, paths, is_lone = model.forest, paths_of(model.forest), table.n_rows == 1
+    plan = plan_of(forest, _NARROW if is_lone else 1, _WORK_PER_CALL)
+    n_levels, n_slots, n_outputs = paths.n_levels, len(paths.routes.features), len(forest.base)
+    size = n_levels * plan.most_points
     n_scratch = size * (2 + forest.trees.values.shape[1])
 
     def fill(span: Span, out: Array) -> Iterator[None]:
         ints, blocks = np.zeros((5, n_levels), np.int64), aligned_zeros((n_scratch,), out.dtype)
         factors = np.empty((2, size), out.dtype if is_lone else np.float64)
-        scratch = Scratch(
-            survey.new_block(),
+        scratch = PathScratch(
+            paths.new_block(),
             path=ints[0],
             places=ints[1],
             found=ints[2:],
@@ -50,9 +50,9 @@ def shap_values(fitted: Model, table: Table, n_threads: int, paired: bool = Fals
             means=blocks[2 * size :],
         )
         alone = aligned_zeros((len(out), n_slots, n_outputs), out.dtype) if paired else out
-        for passes in parts:
+        for passes in plan.parts:
             arguments = span, passes, scratch, alone, out if paired else None
-            add_shapley(forest.trees, survey.routes, table.source, *arguments)
+            add_shapley(forest.trees, paths.routes, table.source, *arguments)
             yield
         lanes = out["lanes"]
         if paired:
@@ -60,35 +60,35 @@ def shap_values(fitted: Model, table: Table, n_threads: int, paired: bool = Fals
         if is_lone:
             lanes[..., 0] = lanes.sum(axis=-1)
 
-    return _by_column(fitted, table, fill, 1 + paired, (work, n_scratch), n_threads)
+    return _by_column(model, table, fill, 1 + paired, (plan.work, n_scratch), n_threads)
 
 
-def shap_values_against(fitted: Model, table: Table, others: Table, n_threads: int) -> Floats:
+def shap_values_against(model: Model, table: Table, others: Table, n_threads: int) -> Floats:
     """The mean, over the other rows, of the Shapley values with that row for a baseline."""
-    forest, survey = fitted.forest, survey_of(fitted.forest)
-    n_levels = survey.n_levels
-    costs = np.diff(forest.trees.roots) * (4 * survey.path_features + forest.trees.values.shape[1])
-    work = int(costs.sum()) + WORD * len(survey.routes.features) + 1
-    pieces = spans(others.n_rows, WORD * max(_WORK_PER_CALL // work, 1))
+    forest, paths = model.forest, paths_of(model.forest)
+    n_levels = paths.n_levels
+    costs = np.diff(forest.trees.roots) * (4 * paths.path_features + forest.trees.values.shape[1])
+    work = int(costs.sum()) + WORD * len(paths.routes.features) + 1
+    background_spans = spans(others.n_rows, WORD * max(_WORK_PER_CALL // work, 1))
     chosen = batches(costs, _WORK_PER_CALL)
 
     def fill(span: Span, out: Array) -> Iterator[None]:
         scratch = BackgroundScratch(
-            survey.new_block(),
-            survey.new_block(),
+            paths.new_block(),
+            paths.new_block(),
             np.zeros(n_levels, np.int64),
             np.empty((3, n_levels), np.int64),
             np.zeros((n_levels, WORD + 1), GROUP),
             np.zeros(n_levels, np.int64),
             *aligned_zeros((2, n_levels), out.dtype),
         )
-        for part in ((others.source, piece, trees) for piece in pieces for trees in chosen):
-            add_against(forest.trees, survey.routes, table.source, span, part, scratch, out)
+        for part in ((others.source, rows, trees) for rows in background_spans for trees in chosen):
+            add_against(forest.trees, paths.routes, table.source, span, part, scratch, out)
             yield
         out["lanes"] /= others.n_rows
 
     n_words = -(-others.n_rows // WORD)
-    return _by_column(fitted, table, fill, 1, (work * n_words, 2 * n_levels), n_threads)
+    return _by_column(model, table, fill, 1, (work * n_words, 2 * n_levels), n_threads)
 
 
 def _complete_pairs(pairs: Floats, alone: Floats) -> None:
@@ -100,7 +100,7 @@ def _complete_pairs(pairs: Floats, alone: Floats) -> None:
 
 
 def _by_column(
-    fitted: Model,
+    model: Model,
     table: Table,
     fill: Callable[[Span, Array], Iterator[None]],
     n_axes: int,
@@ -111,10 +111,10 @@ def _by_column(
 
     It yields wherever it may be stopped. `needs` is its work for a block, and its own blocks.
     """
-    forest, (work, n_scratch) = fitted.forest, needs
-    features, n_outputs = survey_of(forest).routes.features, len(forest.base)
+    forest, (work, n_scratch) = model.forest, needs
+    features, n_outputs = paths_of(forest).routes.features, len(forest.base)
     shape, n_cells = (*[len(features)] * n_axes, n_outputs), len(features) ** n_axes * n_outputs
-    result = np.zeros((table.n_rows, *[fitted.schema.n_features] * n_axes, n_outputs))
+    result = np.zeros((table.n_rows, *[model.schema.n_features] * n_axes, n_outputs))
     is_wide = table.n_rows > 2 * _NARROW and n_cells + n_scratch <= _MOST_WIDE_BLOCKS
     width, stopped = WORD if is_wide else _NARROW, Event()
     cells: Any = np.s_[:, features] if n_axes == 1 else np.s_[:, features[:, None], features]
@@ -127,13 +127,13 @@ def _by_column(
                 return
         by_row = out["lanes"].transpose(0, -1, *range(1, out.ndim))
         by_row = by_row.reshape(len(out) * width, *shape)[:n_rows]
-        if len(fitted.transforms) == 0:
+        if len(model.transforms) == 0:
             own[cells] = by_row
             return
         amounts = np.zeros((n_rows, *[forest.n_features] * n_axes, n_outputs))
         amounts[cells] = by_row
         for axis in range(n_axes):
-            amounts = credited(amounts, fitted.transforms, axis + 1)
+            amounts = credited(amounts, model.transforms, axis + 1)
         own[:] = amounts
 
     n_blocks = -(-table.n_rows // width)

@@ -18,9 +18,10 @@ from fastboost.data.table import SparseTable
 from fastboost.data.values import Level
 from fastboost.estimators.base import features_of, fitted_model
 from fastboost.estimators.gradient_boosting import GradientBoostingRanker
-from fastboost.export.reading import Layout, read_exportable, with_offset
+from fastboost.export.reading import ForestLayout, read_exportable, with_offset
 from fastboost.model.forest import Forest
 from fastboost.model.model import Model
+from fastboost.model.trees import unpack_level_sets
 from fastboost.objectives.output import SHARES
 
 NEAR_ZERO = 2e-35  # LightGBM reads a number within 1e-35, as a float32, of 0 as 0
@@ -48,13 +49,13 @@ def to_lightgbm(model: Any, *, output: int | None = None, offset: float | None =
     Treelite and lleaves need that, as they read several outputs only of boosted classifiers.
     A model that was fitted with offsets needs an `offset`, which is the same for all rows.
     """
-    fitted = with_offset(read_exportable(model), offset)
-    _check(fitted)
-    coded, names = codings(model), fitted.feature_names
-    _warn_of_recoding(fitted, coded)
-    outputs = _outputs(fitted, output)
+    exported = with_offset(read_exportable(model), offset)
+    _check(exported)
+    coded, names = codings(model), exported.feature_names
+    _warn_of_recoding(exported, coded)
+    outputs = _outputs(exported, output)
     n_outputs, objective = len(outputs), _objective(model, len(outputs))
-    texts = tree_texts(fitted.forest, coded, outputs)
+    texts = tree_texts(exported.forest, coded, outputs)
     trees = [f"Tree={k}\n{text}\n\n" for k, text in enumerate(texts)]
     header = [
         "tree",
@@ -75,11 +76,63 @@ def to_lightgbm(model: Any, *, output: int | None = None, offset: float | None =
     return "".join(["\n".join(header), "\n\n", *trees, footer])
 
 
-def _outputs(fitted: Model, output: int | None) -> range:
-    count = len(fitted.forest.base)
+def codings(model: Any) -> dict[int, Coding]:
+    """For each categorical feature, in order."""
+    by_dtype = isinstance(model.categorical_features, str)
+    columns = sorted(fitted_model(model).schema.columns.items())
+    return {k: _coding(column, by_dtype) for k, column in columns if column.levels is not None}
+
+
+def escaped(name: str) -> str:
+    """`urllib.parse.unquote` undoes it."""
+    return _RESERVED.sub(lambda match: quote(match[0]), name)
+
+
+def lightgbm_inputs(model: Any, X: Any) -> Any:
+    """X as the model from `to_lightgbm` reads it: a float64 matrix, sparse if X is.
+
+    Levels become codes and times seconds, and the model's derived columns follow X's own.
+    """
+    read_exportable(model)
+    table = features_of(model, X)
+    if isinstance(table, SparseTable):
+        matrix = table.matrix.copy()
+        values = matrix.data
+    else:
+        values = table.columns(0, table.n_features).values
+        matrix = values.reshape(table.n_features, -1).T
+    values[(values > 0) & (values < NEAR_ZERO)] = NEAR_ZERO  # so that they pass a split at 0
+    for feature, coding in codings(model).items():
+        numbers = matrix[:, feature]
+        known = ~np.isnan(numbers)
+        matrix[known, feature] = coding.codes[numbers[known].astype(np.int64)]
+    return matrix
+
+
+def tree_texts(forest: Forest, coded: dict[int, Coding], outputs: range) -> Iterator[str]:
+    """One for each of these in turn. As in LightGBM's own, an output's first holds its base."""
+    layout = ForestLayout(forest)
+    values = _with_inner_means(layout)
+    by_output: dict[int, list[str]] = {output: [] for output in outputs}
+    trees = zip(forest.trees.first_output, _shapes(layout, coded), strict=True)
+    for first_output, (shape, splits, leaves) in trees:
+        both = zip(values[splits].T, values[leaves].T, strict=True)
+        for output, (inner, outer) in enumerate(both, first_output):
+            if output not in outputs:
+                continue
+            base = 0.0 if by_output[output] else forest.base[output]
+            by_output[output].append(
+                f"{shape}leaf_value={_listed(outer + base)}\n"
+                f"internal_value={_listed(inner + base, '%g')}\nis_linear=0\nshrinkage=1\n"
+            )
+    return chain.from_iterable(zip(*by_output.values(), strict=True))
+
+
+def _outputs(model: Model, output: int | None) -> range:
+    count = len(model.forest.base)
     if output is None:
-        return range(1, 2) if fitted.output is SHARES and count == 2 else range(count)
-    if fitted.output.is_binary or fitted.output.is_coupled:
+        return range(1, 2) if model.output is SHARES and count == 2 else range(count)
+    if model.output.is_binary or model.output.is_coupled:
         raise ValueError(
             "A boosted classifier's probabilities depend on each other, so one class cannot be "
             "written alone. Leave out `output`."
@@ -116,47 +169,39 @@ def _domain(coding: Coding | None) -> str:
     return ":".join(map(str, [-1, *coding.codes.tolist()]))
 
 
-def _check(fitted: Model) -> None:
-    if not fitted.output.is_additive:
+def _check(model: Model) -> None:
+    if not model.output.is_additive:
         raise ValueError(
             "LightGBM cannot take the weighted median of trees, as AdaBoostRegressor does. "
             "Use to_onnx."
         )
-    if fitted.output.is_quantiles:
+    if model.output.is_quantiles:
         raise ValueError(
             "LightGBM cannot sort several quantiles so that they never cross. Use to_onnx."
         )
-    nodes = fitted.forest.trees.nodes
+    nodes = model.forest.trees.nodes
     by_value, sizes = (nodes["left"] > 0) & (nodes["n_words"] == 0), np.abs(nodes["threshold"])
     tiny = nodes[by_value & (sizes > 0) & (sizes <= NEAR_ZERO)]
     if len(tiny):
         raise ValueError(
-            f"The model splits column {fitted.feature_names[tiny['feature'][0]]!r} at "
+            f"The model splits column {model.feature_names[tiny['feature'][0]]!r} at "
             f"{tiny['threshold'][0]:.3g}, but LightGBM reads numbers that small as 0. Scale the "
             "column up and fit again, or use to_onnx."
         )
 
 
-def _warn_of_recoding(fitted: Model, coded: dict[int, Coding]) -> None:
+def _warn_of_recoding(model: Model, coded: dict[int, Coding]) -> None:
     """LightGBM would misread these in silence: an array, and categories that became text."""
-    schema = fitted.schema
+    schema = model.schema
     for feature, coding in coded.items():
-        if coding.categories is not None and (
-            schema.labels is None or schema.columns[feature].respelled
-        ):
+        is_misread = schema.labels is None or schema.columns[feature].respelled
+        if coding.categories is not None and is_misread:
             warnings.warn(
-                f"LightGBM would misread the levels of column {fitted.feature_names[feature]!r}. "
+                f"LightGBM would misread the levels of column {model.feature_names[feature]!r}. "
                 "Predict from lightgbm_inputs(model, X), and not from X.",
                 stacklevel=3,
             )
             return
-
-
-def codings(model: Any) -> dict[int, Coding]:
-    """For each categorical feature, in order."""
-    by_dtype = isinstance(model.categorical_features, str)
-    columns = sorted(fitted_model(model).schema.columns.items())
-    return {k: _coding(column, by_dtype) for k, column in columns if column.levels is not None}
 
 
 def _coding(column: Column, by_dtype: bool) -> Coding:
@@ -170,60 +215,12 @@ def _coding(column: Column, by_dtype: bool) -> Coding:
     return Coding(np.array([codes[level] for level in levels], np.int64), categories)
 
 
-def escaped(name: str) -> str:
-    """`urllib.parse.unquote` undoes it."""
-    return _RESERVED.sub(lambda match: quote(match[0]), name)
-
-
-def lightgbm_inputs(model: Any, X: Any) -> Any:
-    """X as the model from `to_lightgbm` reads it: a float64 matrix, sparse if X is.
-
-    Levels become codes and times seconds, and the model's derived columns follow X's own.
-    """
-    read_exportable(model)
-    table = features_of(model, X)
-    if isinstance(table, SparseTable):
-        matrix = table.matrix.copy()
-        values = matrix.data
-    else:
-        values = table.columns(0, table.n_features).values
-        matrix = values.reshape(table.n_features, -1).T
-    values[(values > 0) & (values < NEAR_ZERO)] = NEAR_ZERO  # so that they pass a split at 0
-    for feature, coding in codings(model).items():
-        numbers = matrix[:, feature]
-        known = ~np.isnan(numbers)
-        matrix[known, feature] = coding.codes[numbers[known].astype(np.int64)]
-    return matrix
-
-
-def tree_texts(forest: Forest, coded: dict[int, Coding], outputs: range) -> Iterator[str]:
-    """One for each of these in turn. As in LightGBM's own, an output's first holds its base."""
-    layout = Layout(forest)
-    values = _with_inner_means(layout)
-    by_output: dict[int, list[str]] = {output: [] for output in outputs}
-    for first_output, (shape, splits, leaves) in zip(
-        forest.trees.first_output, _shapes(layout, coded), strict=True
-    ):
-        both = zip(values[splits].T, values[leaves].T, strict=True)
-        for output, (inner, outer) in enumerate(both, first_output):
-            if output not in outputs:
-                continue
-            base = 0.0 if by_output[output] else forest.base[output]
-            by_output[output].append(
-                f"{shape}leaf_value={_listed(outer + base)}\n"
-                f"internal_value={_listed(inner + base, '%g')}\nis_linear=0\nshrinkage=1\n"
-            )
-    return chain.from_iterable(zip(*by_output.values(), strict=True))
-
-
-def _shapes(layout: Layout, coded: dict[int, Coding]) -> Iterator[tuple[str, Ints, Ints]]:
+def _shapes(layout: ForestLayout, coded: dict[int, Coding]) -> Iterator[tuple[str, Ints, Ints]]:
     """For each tree, the lines that its outputs share, its splits and its leaves."""
-    nodes, roots, splits, leaves = (
-        layout.trees.nodes,
-        layout.trees.roots,
-        layout.splits,
-        layout.leaves,
-    )
+    nodes = layout.trees.nodes
+    roots = layout.trees.roots
+    splits = layout.splits
+    leaves = layout.leaves
     first_split, first_leaf = np.searchsorted(splits, roots), np.searchsorted(leaves, roots)
     numbers = np.empty(len(nodes), np.int64)  # within a tree; a leaf's is complemented
     numbers[splits] = np.arange(len(splits)) - first_split[layout.tree_of[splits]]
@@ -233,9 +230,8 @@ def _shapes(layout: Layout, coded: dict[int, Coding]) -> Iterator[tuple[str, Int
     # LightGBM sends missing and unseen levels right, so a split that sends them left is mirrored.
     mirrored = by_level & nodes["missing_left"]
     sets = _level_sets(layout, np.flatnonzero(by_level), coded)
-    types = (
-        np.where(by_level, _CATEGORICAL, _MISSING_LEFT * nodes["missing_left"]) | _NAN_IS_MISSING
-    )
+    types = np.where(by_level, _CATEGORICAL, _MISSING_LEFT * nodes["missing_left"])
+    types |= _NAN_IS_MISSING
 
     for tree in range(len(roots) - 1):
         inner = splits[first_split[tree] : first_split[tree + 1]]
@@ -265,9 +261,9 @@ def _shapes(layout: Layout, coded: dict[int, Coding]) -> Iterator[tuple[str, Int
         yield "".join(f"{key}={text}\n" for key, text in lines.items()), inner, outer
 
 
-def _level_sets(layout: Layout, splits: Ints, coded: dict[int, Coding]) -> Iterator[Array]:
+def _level_sets(layout: ForestLayout, splits: Ints, coded: dict[int, Coding]) -> Iterator[Array]:
     """For each split, 32-bit words with the codes that go the other way from missing values."""
-    levels, first = layout.level_sets(splits)
+    levels, first = unpack_level_sets(layout.trees, splits)
     known: dict[int, Bools] = {}
     for feature, coding in coded.items():
         n_words = coding.codes.max(initial=0) // CODES_PER_WORD + 1
@@ -280,7 +276,7 @@ def _level_sets(layout: Layout, splits: Ints, coded: dict[int, Coding]) -> Itera
         yield words[: words.nonzero()[0].max(initial=0) + 1]
 
 
-def _with_inner_means(layout: Layout) -> Floats:
+def _with_inner_means(layout: ForestLayout) -> Floats:
     """[node, output], where a split has the mean of its training rows' leaves."""
     values, n_rows = layout.trees.values.copy(), layout.trees.nodes["n_rows"]
     for splits in reversed(layout.splits_by_depth()):

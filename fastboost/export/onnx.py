@@ -18,11 +18,12 @@ from fastboost.arrays import Array, Floats, Ints
 from fastboost.data.inputs import Input
 from fastboost.data.schema import Column, Schema
 from fastboost.data.table import SparseTable
-from fastboost.export.reading import Layout, read_exportable, with_offset
+from fastboost.export.reading import ForestLayout, read_exportable, with_offset
 from fastboost.features.target_encoding import LEVEL_BITS
 from fastboost.jit import spans
 from fastboost.model.forest import Forest
 from fastboost.model.model import Model
+from fastboost.model.trees import unpack_level_sets
 from fastboost.numeric.quantile import TIE
 from fastboost.objectives.output import Output, clipped, exponential, in_order, normalised, softmax
 
@@ -31,8 +32,6 @@ if TYPE_CHECKING:
 
     from fastboost.export.onnx_graph import Graph
 
-if TYPE_CHECKING:
-    from fastboost.export.onnx_graph import Graph
 MATRIX = "X"
 # A missing level has a code, so no split of levels sees NaN. onnxruntime's masks begin at 1.
 MISSING_CODE, FIRST_CODE = 1, 2
@@ -54,88 +53,26 @@ def to_onnx(model: Any, *, offset: float | None = None) -> "ModelProto":
     """
     from fastboost.export.onnx_graph import Graph
 
-    fitted = with_offset(read_exportable(model), offset)
-    _warn_of_spellings(fitted.schema)
-    graph, n_outputs = Graph(input_types(fitted.schema)), len(fitted.forest.base)
-    trees = Ensembles(graph, fitted.forest, Features(graph, fitted))
-    if fitted.votes is None:
-        result = _apply(graph, fitted.output, trees.scores(), n_outputs)
+    exported = with_offset(read_exportable(model), offset)
+    _warn_of_spellings(exported.schema)
+    graph, n_outputs = Graph(input_types(exported.schema)), len(exported.forest.base)
+    trees = Ensembles(graph, exported.forest, Features(graph, exported))
+    if exported.votes is None:
+        result = _apply(graph, exported.output, trees.scores(), n_outputs)
     else:
-        result = _weighted_median(graph, trees.answers(), fitted.votes)
+        result = _weighted_median(graph, trees.answers(), exported.votes)
 
-    if fitted.classes is None:
+    if exported.classes is None:
         graph.output("variable", result, np.float64, [n_outputs])
         return graph.finish()
-    if fitted.output.has_several_labels:
+    if exported.output.has_several_labels:
         chosen = graph.cast(graph.add("Greater", result, 0.5), np.int64)
         graph.output("label", chosen, np.int64, [n_outputs])
     else:
-        classes, best = _labels(fitted.classes), graph.add("ArgMax", result, axis=1, keepdims=0)
+        classes, best = _labels(exported.classes), graph.add("ArgMax", result, axis=1, keepdims=0)
         graph.output("label", graph.add("Gather", classes, best), classes.dtype, [])
-    graph.output("probabilities", result, np.float64, [len(fitted.classes)])
+    graph.output("probabilities", result, np.float64, [len(exported.classes)])
     return graph.finish()
-
-
-def _warn_of_spellings(schema: Schema) -> None:
-    """onnxruntime calls `str` on what it is fed, so the graph cannot tell these from the text."""
-    for feature, column in schema.columns.items():
-        for level in sorted({"None", "nan", "<NA>"}.intersection(column.levels or ())):
-            name = schema.labels[feature] if schema.labels else feature
-            warnings.warn(
-                f"Column {name!r} has the level {level!r}, which is also how onnxruntime spells a "
-                "missing value. Feed it onnx_inputs(model, X), and not X's own columns.",
-                stacklevel=3,
-            )
-            return
-
-
-def _apply(graph: "Graph", output: Output, scores: str, n_outputs: int) -> str:
-    """As `output.apply`."""
-    add, activation = graph.add, output.activation
-    if output.is_binary or output.scale != 1:
-        scores = add(
-            "Mul", scores, [-output.scale, output.scale] if output.is_binary else output.scale
-        )
-    if activation is None:
-        return scores
-    if activation is expit:  # onnxruntime's Sigmoid rounds small probabilities to 0
-        return add("Reciprocal", add("Add", add("Exp", add("Neg", scores)), 1.0))
-    if activation is exponential:
-        return add("Exp", add("Min", scores, 700.0))
-    if activation is in_order:
-        return graph.several(2, "TopK", scores, [n_outputs], largest=0)[0]
-    if activation is softmax:
-        return add("Softmax", scores)
-    if activation is normalised:
-        return add("Div", scores, add("ReduceSum", scores, [1]))
-    if activation is clipped:
-        return add("Clip", scores, 0.0, 1.0)
-    raise ValueError(f"The link {output.name!r} cannot be exported.")
-
-
-def _weighted_median(graph: "Graph", answers: str, votes: Floats) -> str:
-    """Midway between the first answer that reaches half the votes and the first that passes it."""
-    ascending, order = graph.several(2, "TopK", answers, [len(votes)], largest=0)
-    so_far = graph.add("CumSum", graph.add("Gather", votes, order), 1)
-    halves = []
-    for share in (0.5 - TIE, 0.5 + TIE):
-        is_past = graph.cast(graph.add("Greater", so_far, share * votes.sum()), np.int32)
-        answer = graph.add(
-            "GatherElements", ascending, graph.add("ArgMax", is_past, axis=1), axis=1
-        )
-        halves.append(graph.add("Mul", answer, 0.5))
-    return graph.add("Add", *halves)
-
-
-def _labels(classes: Array) -> Array:
-    """As text or int64."""
-    items = classes.tolist()
-    if all(isinstance(item, str) for item in items):
-        return np.array(items, object)
-    for item in items:
-        if isinstance(item, str | bytes) or not -(2**63) <= item < 2**63:
-            raise ValueError(f"ONNX labels are all text or all int64, but one class is {item!r}.")
-    return np.array(items, np.int64)
 
 
 def input_types(schema: Schema) -> dict[str, Any]:
@@ -149,16 +86,6 @@ def input_types(schema: Schema) -> dict[str, Any]:
             "frame with column names."
         )
     return {MATRIX: object if object in types.values() else np.float64}
-
-
-def _type(column: Column) -> Any:
-    if column.kind == "text":
-        return object
-    levels = column.levels or ()
-    rounded = [level for level in levels if float(level) != level]
-    if rounded and not all(type(level) is int and abs(level) < 2**63 for level in levels):
-        raise ValueError(f"No ONNX type holds {rounded[0]} and the other levels of its column.")
-    return np.int64 if rounded else np.float64
 
 
 def onnx_inputs(model: Any, X: Any) -> dict[str, Array]:
@@ -179,24 +106,17 @@ def onnx_inputs(model: Any, X: Any) -> dict[str, Array]:
     return {MATRIX: np.vectorize(str, [object])(matrix) if matrix.dtype == object else matrix}
 
 
-def _no_level(column: Column) -> Any:
-    """A value that stands for a missing one."""
-    levels, kind = set(column.levels or ()), _type(column)
-    candidates = (" " * k if kind is object else k for k in range(len(levels) + 1))
-    return np.nan if kind is np.float64 else next(c for c in candidates if c not in levels)
-
-
 class Features:
     """Adds each feature to the graph when it is first needed, as float64 of shape [row, 1]."""
 
-    def __init__(self, graph: "Graph", fitted: Model) -> None:
-        self.graph, self._schema = graph, fitted.schema
-        self._derived = [(t, k) for t in fitted.transforms for k in range(len(t))]
-        self._types = input_types(fitted.schema)
+    def __init__(self, graph: "Graph", model: Model) -> None:
+        self.graph, self._schema = graph, model.schema
+        self._derived = [(t, k) for t in model.transforms for k in range(len(t))]
+        self._types = input_types(model.schema)
         self._made: dict[int, str] = {}
         self._places: dict[tuple[Any, ...], str] = {}
         for name, dtype in self._types.items():
-            graph.input(name, dtype, 1 if fitted.schema.has_names else fitted.schema.n_features)
+            graph.input(name, dtype, 1 if model.schema.has_names else model.schema.n_features)
 
     def matrix(self, features: Ints) -> tuple[str, Ints]:
         """These features side by side, and the order in which they lie."""
@@ -235,9 +155,8 @@ class Features:
         value = graph.add("Gather", MATRIX, features, axis=1)
         if self._types[MATRIX] is object and as_numbers:
             for words, number in _SPELLINGS:
-                found = graph.look_up(
-                    value, np.array(words, object), np.ones(len(words), np.int64), 0
-                )
+                keys = np.array(words, object)
+                found = graph.look_up(value, keys, np.ones(len(keys), np.int64), 0)
                 value = graph.add("Where", graph.cast(found, bool), np.array(number, object), value)
             return graph.cast(value, np.float64)
         return value
@@ -255,7 +174,7 @@ class Features:
 
 class Ensembles:
     def __init__(self, graph: "Graph", forest: Forest, features: Features) -> None:
-        self._graph, self._forest, self._layout = graph, forest, Layout(forest)
+        self._graph, self._forest, self._layout = graph, forest, ForestLayout(forest)
         self._preorder = self._layout.preorder()
         used = np.unique(forest.trees.nodes["feature"][self._layout.splits]).astype(np.int64)
         self._features, order = features.matrix(used if len(used) else np.array([0]))
@@ -329,9 +248,86 @@ class Ensembles:
 
     def _members(self, splits: Ints) -> Floats:
         """The codes that each split sends left, and then NaN."""
-        levels, first = self._layout.level_sets(splits)
+        levels, first = unpack_level_sets(self._forest.trees, splits)
         marks = np.tile([MISSING_CODE, np.nan], len(splits))
         wanted = np.ones(len(marks), np.bool_)
         wanted[::2] = self._layout.trees.nodes["missing_left"][splits]
         codes = levels.astype(np.float64) + FIRST_CODE
         return np.insert(codes, first[1:].repeat(2)[wanted], marks[wanted])
+
+
+def _warn_of_spellings(schema: Schema) -> None:
+    """onnxruntime calls `str` on what it is fed, so the graph cannot tell these from the text."""
+    for feature, column in schema.columns.items():
+        for level in sorted({"None", "nan", "<NA>"}.intersection(column.levels or ())):
+            name = schema.labels[feature] if schema.labels else feature
+            warnings.warn(
+                f"Column {name!r} has the level {level!r}, which is also how onnxruntime spells a "
+                "missing value. Feed it onnx_inputs(model, X), and not X's own columns.",
+                stacklevel=3,
+            )
+            return
+
+
+def _apply(graph: "Graph", output: Output, scores: str, n_outputs: int) -> str:
+    """As `output.apply`."""
+    add, activation = graph.add, output.activation
+    if output.is_binary or output.scale != 1:
+        scale = [-output.scale, output.scale] if output.is_binary else output.scale
+        scores = add("Mul", scores, scale)
+    if activation is None:
+        return scores
+    if activation is expit:  # onnxruntime's Sigmoid rounds small probabilities to 0
+        return add("Reciprocal", add("Add", add("Exp", add("Neg", scores)), 1.0))
+    if activation is exponential:
+        return add("Exp", add("Min", scores, 700.0))
+    if activation is in_order:
+        return graph.several(2, "TopK", scores, [n_outputs], largest=0)[0]
+    if activation is softmax:
+        return add("Softmax", scores)
+    if activation is normalised:
+        return add("Div", scores, add("ReduceSum", scores, [1]))
+    if activation is clipped:
+        return add("Clip", scores, 0.0, 1.0)
+    raise ValueError(f"The link {output.name!r} cannot be exported.")
+
+
+def _weighted_median(graph: "Graph", answers: str, votes: Floats) -> str:
+    """Midway between the first answer that reaches half the votes and the first that passes it."""
+    ascending, order = graph.several(2, "TopK", answers, [len(votes)], largest=0)
+    so_far = graph.add("CumSum", graph.add("Gather", votes, order), 1)
+    halves = []
+    for share in (0.5 - TIE, 0.5 + TIE):
+        is_past = graph.cast(graph.add("Greater", so_far, share * votes.sum()), np.int32)
+        first = graph.add("ArgMax", is_past, axis=1)
+        answer = graph.add("GatherElements", ascending, first, axis=1)
+        halves.append(graph.add("Mul", answer, 0.5))
+    return graph.add("Add", *halves)
+
+
+def _labels(classes: Array) -> Array:
+    """As text or int64."""
+    items = classes.tolist()
+    if all(isinstance(item, str) for item in items):
+        return np.array(items, object)
+    for item in items:
+        if isinstance(item, str | bytes) or not -(2**63) <= item < 2**63:
+            raise ValueError(f"ONNX labels are all text or all int64, but one class is {item!r}.")
+    return np.array(items, np.int64)
+
+
+def _type(column: Column) -> Any:
+    if column.kind == "text":
+        return object
+    levels = column.levels or ()
+    rounded = [level for level in levels if float(level) != level]
+    if rounded and not all(type(level) is int and abs(level) < 2**63 for level in levels):
+        raise ValueError(f"No ONNX type holds {rounded[0]} and the other levels of its column.")
+    return np.int64 if rounded else np.float64
+
+
+def _no_level(column: Column) -> Any:
+    """A value that stands for a missing one."""
+    levels, kind = set(column.levels or ()), _type(column)
+    candidates = (" " * k if kind is object else k for k in range(len(levels) + 1))
+    return np.nan if kind is np.float64 else next(c for c in candidates if c not in levels)

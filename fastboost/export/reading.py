@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fastboost.arrays import WORD, Ints
+from fastboost.arrays import Ints
 from fastboost.estimators.base import fitted_model
 from fastboost.estimators.explaining import Explainable
 from fastboost.model.forest import Forest
@@ -33,22 +33,22 @@ def read_exportable(model: Any) -> Model:
     return fitted_model(model)
 
 
-def with_offset(fitted: Model, offset: float | None) -> Model:
+def with_offset(model: Model, offset: float | None) -> Model:
     """Neither format takes an offset for each row, so one for all rows becomes part of the base."""
     (FINITE | NONE).check("offset", offset)
-    if offset is not None and not fitted.needs_offset:
+    if offset is not None and not model.needs_offset:
         raise ValueError("offset is for a model that was fitted with one.")
     if offset is not None:
-        return replace(fitted, forest=replace(fitted.forest, base=fitted.forest.base + offset))
-    if fitted.needs_offset:
+        return replace(model, forest=replace(model.forest, base=model.forest.base + offset))
+    if model.needs_offset:
         raise ValueError(
             "This model was fitted with an offset, which an export cannot take for each row. Pass "
             "offset=0 to export the rate per unit of exposure, and apply the exposure afterwards."
         )
-    return fitted
+    return model
 
 
-class Layout:
+class ForestLayout:
     """Nodes are counted from the forest's first."""
 
     def __init__(self, forest: Forest) -> None:
@@ -76,15 +76,3 @@ class Layout:
             places[left] = places[splits] + 1
             places[left + 1] = places[left] + sizes[left]
         return np.argsort(places)
-
-    def level_sets(self, splits: Ints) -> tuple[Ints, Ints]:
-        """The levels that these splits send left, end to end, and where each one's begin."""
-        first_words, n_words = (self.trees.nodes[n][splits] for n in ("first_word", "n_words"))
-        owners = np.repeat(np.arange(len(splits)), n_words)
-        places = np.arange(len(owners)) - (n_words.cumsum() - n_words)[owners]
-        words = self.trees.level_sets[first_words[owners] + places]
-        filled = np.flatnonzero(words)
-        bits = np.unpackbits(words[filled].astype("<u8").view(np.uint8), bitorder="little")
-        word, bit = np.divmod(np.flatnonzero(bits), WORD)
-        first = np.searchsorted(owners[filled[word]], np.arange(len(splits) + 1))
-        return places[filled[word]] * WORD + bit, first

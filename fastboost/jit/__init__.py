@@ -3,12 +3,22 @@
 from fastboost.jit.compiler import compiled_methods, inner, kernel, shared, takes_two_numbers
 from fastboost.jit.memory import aligned_zeros, matrix_at
 from fastboost.jit.record_list import RecordList
-from fastboost.jit.thread_pool import JobSlots, ThreadPool, is_dismissed, parallel
-from fastboost.jit.threads import map_brief, map_threads, spans, thread_count
+from fastboost.jit.threads import (
+    JobSlots,
+    Span,
+    ThreadPool,
+    is_dismissed,
+    map_brief,
+    map_threads,
+    parallel,
+    spans,
+    thread_count,
+)
 
 __all__ = [
     "JobSlots",
     "RecordList",
+    "Span",
     "ThreadPool",
     "aligned_zeros",
     "compiled_methods",

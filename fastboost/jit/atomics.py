@@ -69,9 +69,8 @@ def launcher(function: Any, lead: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
             context.add_linking_libs([task.library, leader.library])
             no_error = I32(0), callconv.excinfo_ptr_t(None)
-            slot = cgutils.alloca_once_value(
-                builder, cgutils.make_anonymous_struct(builder, [values[2], *no_error])
-            )
+            fields = cgutils.make_anonymous_struct(builder, [values[2], *no_error])
+            slot = cgutils.alloca_once_value(builder, fields)
             entry = _task_entry(context, builder.module, task, slot.type)
             addresses = [builder.ptrtoint(pointer, I64) for pointer in (entry, slot)]
             given = [values[0], values[1], *addresses]

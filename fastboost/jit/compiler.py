@@ -16,13 +16,8 @@ from numba import njit, typeof, types
 from numba.core.errors import NumbaError
 from numba.extending import is_jitted, overload_method
 
-from fastboost.jit.numba_private import (
-    KERNEL_OPTIONS,
-    PART_OPTIONS,
-    Kernel,
-    KernelCompiler,
-    watch_methods,
-)
+from fastboost.jit import numba_private
+from fastboost.jit.numba_private import KERNEL_OPTIONS, PART_OPTIONS, Kernel, KernelCompiler
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Record = TypeVar("Record", bound=type)
@@ -57,9 +52,8 @@ def takes_two_numbers(function: Any) -> bool:
     if not is_jitted(function):
         return False
     try:
-        signature = types.Dispatcher(function).get_call_type(
-            function.typingctx, (types.float64,) * 2, {}
-        )
+        dispatcher = types.Dispatcher(function)
+        signature = dispatcher.get_call_type(function.typingctx, (types.float64,) * 2, {})
     except (NumbaError, TypeError):
         return False
     result = signature and signature.return_type
@@ -76,7 +70,7 @@ def compiled_methods(record: Record) -> Record:
         select.__signature__ = inspect.signature(method)  # type: ignore[attr-defined]
         overload_method(types.BaseNamedTuple, name, jit_options=PART_OPTIONS)(select)
 
-    watch_methods(record)
+    numba_private.watch_methods(record)
     for name, method in vars(record).items():
         if inspect.isfunction(method) and not name.startswith("_"):
             register(name, method)

@@ -85,9 +85,8 @@ class _Part(JITCodeLibrary):
         reached = [self]
         for library in reached:
             if isinstance(library, _Part):
-                reached += [
-                    c for c in dict.fromkeys(library._linking_libraries) if c not in reached
-                ]
+                callees = dict.fromkeys(library._linking_libraries)
+                reached += [callee for callee in callees if callee not in reached]
         whole = self._final_module.clone()
         for library in reached[1:]:
             if isinstance(library, _Part):

@@ -96,7 +96,7 @@ def _unbox(_: RecordListType, instance: Any, c: Any) -> Any:
 
 @type_callable(len)
 def _type_len(_: Any) -> Any:
-    return lambda pinned: int64 if isinstance(pinned, RecordListType) else None
+    return lambda records: int64 if isinstance(records, RecordListType) else None
 
 
 @lower_builtin(len, RecordListType)
@@ -106,13 +106,13 @@ def _len(context: Any, builder: Any, signature: Any, values: Any) -> Any:
 
 @type_callable(operator.getitem)
 def _type_getitem(_: Any) -> Any:
-    return lambda pinned, index: pinned.record if isinstance(pinned, RecordListType) else None
+    return lambda records, index: records.record if isinstance(records, RecordListType) else None
 
 
 @lower_builtin(operator.getitem, RecordListType, types.Integer)
 def _getitem(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    pinned, index = signature.args[0], context.cast(builder, values[1], signature.args[1], int64)
+    records, index = signature.args[0], context.cast(builder, values[1], signature.args[1], int64)
     words = builder.inttoptr(values[0], I64.as_pointer())
-    first = builder.gep(words, [builder.mul(index, I64(pinned.n_words))])
-    loads = (builder.load(builder.gep(first, [I64(1 + k)])) for k in range(pinned.n_words))
-    return from_words(context, builder, pinned.record, loads)
+    first = builder.gep(words, [builder.mul(index, I64(records.n_words))])
+    loads = (builder.load(builder.gep(first, [I64(1 + k)])) for k in range(records.n_words))
+    return from_words(context, builder, records.record, loads)

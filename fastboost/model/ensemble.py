@@ -11,15 +11,7 @@ from sklearn.utils.validation import has_fit_parameter
 from fastboost.arrays import Array, Floats, Ints
 from fastboost.data.table import Table
 from fastboost.model.forest import Forest, vote_values
-from fastboost.model.trees import NODE, Trees
-
-_NO_TREES = Trees(
-    np.empty(0, NODE),
-    np.empty((0, 1)),
-    np.zeros(1, np.int64),
-    np.empty(0, np.int64),
-    np.empty(0, np.uint64),
-)
+from fastboost.model.trees import NO_TREES
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +28,7 @@ class EstimatorEnsemble(Forest):
     ) -> "EstimatorEnsemble":
         per_round = len(base) if classes is None else 1
         factors = np.ones(len(learners))
-        return cls(base, _NO_TREES, per_round, n_features, list(learners), factors, classes)
+        return cls(base, NO_TREES, per_round, n_features, list(learners), factors, classes)
 
     @property
     def n_rounds(self) -> int:

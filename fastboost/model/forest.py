@@ -10,27 +10,17 @@ import numpy as np
 
 from fastboost.arrays import WORD, Array, Bools, Floats, Indices, Ints
 from fastboost.data.table import SparseTable, Table
-from fastboost.jit import RecordList, aligned_zeros, map_brief, map_threads, spans
-from fastboost.model.predict import walk
-from fastboost.model.predict.vectorised import (
-    TILE_ROWS,
-    CompiledForest,
-    Span,
-    Tile,
-    add_trees,
-    compile_forest,
-    find_leaves,
-    is_compilable,
-    weigh_mistakes,
-)
-from fastboost.model.trees import TreeList, Trees, renumbered
+from fastboost.jit import RecordList, Span, aligned_zeros, map_brief, map_threads, spans
+from fastboost.model.predict import vectorised, walk
+from fastboost.model.predict.vectorised import TILE_ROWS, CompiledForest, Tile
+from fastboost.model.trees import TreeList, Trees, renumbered, unpack_level_sets
 from fastboost.numeric.quantile import row_medians
 
 Result = TypeVar("Result")
 
 _VISITS_PER_SPAN = 2**21  # rows times trees: about two milliseconds
 _FEWEST_SPANS = 16
-_FEWEST_REPLAYED_ROWS = 10
+_FEWEST_VECTORISED_ROWS = 10
 _WALKS_PER_SPAN = 2**21  # rows times trees: a fraction of a second
 _STAGED_SCORES = 2**21  # held at once
 _NONE_SKIPPED = np.empty((1, 0), np.bool_)
@@ -68,10 +58,8 @@ class Forest:
 
     def parents(self) -> Ints:
         """For each node, counted from the forest's first; -1 for a root."""
-        parents, splits = (
-            np.full(len(self.trees.nodes), -1),
-            np.flatnonzero(self.trees.nodes["left"]),
-        )
+        parents = np.full(len(self.trees.nodes), -1)
+        splits = np.flatnonzero(self.trees.nodes["left"])
         roots = self.trees.roots[np.searchsorted(self.trees.roots, splits, "right") - 1]
         left = roots + self.trees.nodes["left"][splits]
         parents[left] = parents[left + 1] = splits
@@ -79,9 +67,7 @@ class Forest:
 
     def left_levels(self, node: int) -> Ints:
         """The level numbers that a categorical split sends left."""
-        first, n_words = self.trees.nodes[["first_word", "n_words"]][node].tolist()
-        words = self.trees.level_sets[first : first + n_words, None]
-        return np.flatnonzero(words >> np.arange(WORD, dtype=np.uint64) & 1)
+        return unpack_level_sets(self.trees, np.array([node]))[0]
 
     def followed_by(self, later: "Forest") -> "Forest":
         """This forest's base and trees, and then the later one's trees."""
@@ -92,19 +78,18 @@ class Forest:
         nodes, values = self.trees.nodes[: roots[-1]], self.trees.values[: roots[-1]]
         first_output, level_sets = self.trees.first_output, self.trees.level_sets
         n_words = (nodes["first_word"] + nodes["n_words"]).max(initial=0)
-        return replace(
-            self,
-            trees=Trees(nodes, values, roots, first_output[: len(roots) - 1], level_sets[:n_words]),
-        )
+        trees = Trees(nodes, values, roots, first_output[: len(roots) - 1], level_sets[:n_words])
+        return replace(self, trees=trees)
 
     def reordered(self, order: Ints) -> "Forest":
         """These of its trees, in this order."""
-        nodes, values, roots, first_output, level_sets = self.trees
-        sizes = np.diff(roots)[order]
+        trees = self.trees
+        sizes = np.diff(trees.roots)[order]
         new_roots = np.append(0, sizes.cumsum())
-        taken = np.arange(new_roots[-1]) + np.repeat(roots[order] - new_roots[:-1], sizes)
-        by_node = nodes.take(taken), values.take(taken, axis=0)
-        return replace(self, trees=Trees(*by_node, new_roots, first_output[order], level_sets))
+        taken = np.arange(new_roots[-1]) + np.repeat(trees.roots[order] - new_roots[:-1], sizes)
+        nodes, values = trees.nodes.take(taken), trees.values.take(taken, axis=0)
+        trees = Trees(nodes, values, new_roots, trees.first_output[order], trees.level_sets)
+        return replace(self, trees=trees)
 
     def scaled(self, factors: Floats) -> "Forest":
         """With each round's values multiplied by its factor."""
@@ -123,11 +108,8 @@ class Forest:
         votes = np.where(votes == 0, 1e-300, votes)  # which keeps the tree's answers readable
         values = vote_values(self.trees.values[:, 0], n_classes)
         trees = self.trees._replace(values=values)
-        return (
-            Forest(np.zeros(values.shape[1]), trees, 1, self.n_features)
-            .scaled(votes)
-            .weighed(votes)
-        )
+        forest = Forest(np.zeros(values.shape[1]), trees, 1, self.n_features)
+        return forest.scaled(votes).weighed(votes)
 
     def _by_node(self, by_round: Floats) -> Floats:
         return np.repeat(by_round, np.diff(self.trees.roots[:: self.trees_per_round]))
@@ -142,7 +124,7 @@ class Forest:
     def row_scores(self, row: Array) -> Floats:
         """As `scores`, in a few microseconds, for a matrix that is one row of the features."""
         scores, row = np.empty((1, len(self.base))), np.array(row, np.float64, order="C")
-        walk.score_row(self._pinned, self.base, row, _walk_work(), scores)
+        walk.score_row(self._tree_records, self.base, row, _walk_work(), scores)
         return scores
 
     def scores_without(self, skipped: Bools, table: Table, n_threads: int) -> Floats:
@@ -156,34 +138,33 @@ class Forest:
     ) -> Iterator[Floats]:
         """The scores after each round."""
         scores = self._initial_scores(table, offsets)
-        if not self.replays(table):
+        if not self.is_vectorised(table):
             for round_ in range(self.n_rounds):
                 self._add_rounds(table, round_, round_ + 1, scores, n_threads)
                 yield scores.copy()
             return
-        # Several rounds at a time, since reading the table takes longer than replaying a tree.
+        # Several rounds at a time, since reading the table takes longer than applying a tree.
         n_stages = min(max(_STAGED_SCORES // scores.size, 1), self.n_rounds)
         stages = np.empty((n_stages, *scores.shape))
         for first, end in spans(self.n_rounds, n_stages):
             trees = first * self.trees_per_round, end * self.trees_per_round
-            self._replay(table, trees, scores, stages[: end - first], n_threads)
+            self._add_vectorised(table, trees, scores, stages[: end - first], n_threads)
             yield from map(np.copy, stages[: end - first])
             scores = stages[-1]
 
     def _initial_scores(self, table: Table, offsets: Floats | None) -> Floats:
-        return np.full(
-            (table.n_rows, len(self.base)), self.base if offsets is None else self.base + offsets
-        )
+        initial = self.base if offsets is None else self.base + offsets
+        return np.full((table.n_rows, len(self.base)), initial)
 
     def leaves(self, table: Table, n_threads: int) -> Ints:
         """[row, tree]: the node that each row ends in, counted from the tree's root."""
         leaves = np.empty((table.n_rows, self.n_trees), np.int64)
-        if not self.replays(table):
+        if not self.is_vectorised(table):
             self._map_walks(walk.find_leaves, table, n_threads, _NONE_SKIPPED, leaves)
             return leaves
 
         def work(span: Span, tile: Tile) -> None:
-            find_leaves(self._script, table.source, span, tile, leaves)
+            vectorised.find_leaves(self._compiled, table.source, span, tile, leaves)
 
         self._map_spans(work, table, 0, self.n_trees, n_threads)
         return leaves
@@ -193,19 +174,21 @@ class Forest:
         return self.trees.values[:, 0].take(self.leaves(table, n_threads) + self.trees.roots[:-1])
 
     def staged_errors(self, table: Table, labels: Array, weights: Floats, n_threads: int) -> Floats:
-        """For a classifier that `replays`: the weighted error rate after each tree, base aside."""
+        """If `is_vectorised`: a classifier's weighted error rate after each tree, base aside."""
 
         def work(span: Span, tile: Tile) -> Floats:
             mistakes = np.zeros(self.n_trees)
-            weigh_mistakes(self._script, table.source, span, tile, (labels, weights), mistakes)
+            vectorised.weigh_mistakes(
+                self._compiled, table.source, span, tile, (labels, weights), mistakes
+            )
             return mistakes
 
         by_span = self._map_spans(work, table, 0, self.n_trees, n_threads)
         return np.sum(by_span, axis=0) / weights.sum()
 
-    def replays(self, table: Table) -> bool:
+    def is_vectorised(self, table: Table) -> bool:
         """Whether these rows go down the trees together. Otherwise each walks by itself."""
-        return table.n_rows >= _FEWEST_REPLAYED_ROWS and self._is_replayable
+        return table.n_rows >= _FEWEST_VECTORISED_ROWS and self._is_compilable
 
     def importances(self) -> Floats:
         """Each feature's share of the gain of all splits; all zero if there are none."""
@@ -217,18 +200,18 @@ class Forest:
         self, table: Table, first: int, end: int, scores: Floats, n_threads: int
     ) -> None:
         trees = first * self.trees_per_round, end * self.trees_per_round
-        if table.n_rows < _FEWEST_REPLAYED_ROWS:
-            walk.add_trees_by_row(self._pinned, table.source, _walk_work(), trees, scores)
-        elif self.replays(table):
-            self._replay(table, trees, scores, scores[None], n_threads)
+        if table.n_rows < _FEWEST_VECTORISED_ROWS:
+            walk.add_trees_by_row(self._tree_records, table.source, _walk_work(), trees, scores)
+        elif self.is_vectorised(table):
+            self._add_vectorised(table, trees, scores, scores[None], n_threads)
         else:
             self._map_walks(walk.add_trees, table, n_threads, trees, _NONE_SKIPPED, scores)
 
-    def _replay(
+    def _add_vectorised(
         self, table: Table, trees: Span, scores: Floats, stages: Floats, n_threads: int
     ) -> None:
         def work(span: Span, tile: Tile) -> None:
-            add_trees(self._script, table.source, span, tile, trees, scores, stages)
+            vectorised.add_trees(self._compiled, table.source, span, tile, trees, scores, stages)
 
         self._map_spans(work, table, *trees, n_threads)
 
@@ -250,10 +233,10 @@ class Forest:
         end: int,
         n_threads: int,
     ) -> list[Result]:
-        script = self._script
-        columns = np.arange(len(script.features))
+        compiled = self._compiled
+        columns = np.arange(len(compiled.features))
         if end - first < self.n_trees:
-            own = script.steps["column"][script.first_step[first] : script.first_step[end]]
+            own = compiled.steps["column"][compiled.first_step[first] : compiled.first_step[end]]
             columns = np.unique(own).astype(np.int64)
 
         tiles: dict[int, Tile] = {}  # by thread
@@ -261,40 +244,35 @@ class Forest:
         def on_span(span: Span) -> Result:
             if (tile := tiles.get(get_ident())) is None:
                 floats = aligned_zeros((len(self.base) + 2, TILE_ROWS), np.float64)
-                narrow = aligned_zeros((len(script.features) + 1, TILE_ROWS), np.uint8)
+                narrow = aligned_zeros((len(compiled.features) + 1, TILE_ROWS), np.uint8)
                 tile = Tile(columns, narrow[:-1], narrow[-1], floats[2:], floats[:2])
                 tiles[get_ident()] = tile
             if isinstance(table, SparseTable):
-                tile.bytes[:] = script.zero_bytes[:, None]
+                tile.bytes[:] = compiled.zero_bytes[:, None]
             return work(span, tile)
 
         # A small table is cut finer, so that threads end together.
         longest = _VISITS_PER_SPAN // (end - first + len(columns))
         n_tiles = min(longest, max(table.n_rows // _FEWEST_SPANS, longest // 8)) // TILE_ROWS + 1
         n_useful = max(table.n_rows // (n_tiles * TILE_ROWS), 1)
-        return map_brief(
-            on_span, spans(table.n_rows, n_tiles * TILE_ROWS), min(n_threads, n_useful)
-        )
+        row_spans = spans(table.n_rows, n_tiles * TILE_ROWS)
+        return map_brief(on_span, row_spans, min(n_threads, n_useful))
 
     def __getstate__(self) -> dict[str, Any]:
         """Without what is cached, which includes addresses."""
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
     @cached_property
-    def _pinned(self) -> RecordList[Trees]:
+    def _tree_records(self) -> RecordList[Trees]:
         return RecordList([Trees._make(map(np.ascontiguousarray, self.trees))])
 
     @cached_property
-    def _is_replayable(self) -> bool:
-        return self.n_trees > 0 and is_compilable(self.trees)
+    def _is_compilable(self) -> bool:
+        return self.n_trees > 0 and vectorised.is_compilable(self.trees)
 
     @cached_property
-    def _script(self) -> CompiledForest:
-        return compile_forest(self.trees, self.n_features)
-
-
-def _walk_work() -> Indices:
-    return np.empty(walk.WORK_SHAPE, np.uint32)
+    def _compiled(self) -> CompiledForest:
+        return vectorised.compile_forest(self.trees, self.n_features)
 
 
 def vote_values(choices: Array, n_classes: int) -> Floats:
@@ -312,3 +290,7 @@ def weighted_medians(values: Floats, weights: Floats, n_threads: int) -> Floats:
 
     map_threads(work, spans(len(values), _VISITS_PER_SPAN // 16 // len(weights) + 1), n_threads)
     return medians
+
+
+def _walk_work() -> Indices:
+    return np.empty(walk.WORK_SHAPE, np.uint32)

@@ -31,6 +31,15 @@ class Trees(NamedTuple):
     level_sets: Masks  # bit i of a set stands for level i
 
 
+NO_TREES = Trees(
+    np.empty(0, NODE),
+    np.empty((0, 1)),
+    np.zeros(1, np.int64),
+    np.empty(0, np.int64),
+    np.empty(0, np.uint64),
+)
+
+
 class TreeList:
     """Trees put end to end as they come, so that a large forest is never held twice."""
 
@@ -76,3 +85,16 @@ def attach_level_sets(nodes: Array, numbers: Ints, counts: Array, levels: Array)
     bits = np.uint64(1) << (levels % WORD).astype(np.uint64)
     np.add.at(level_sets, first_words[owners] + words, bits)
     return level_sets
+
+
+def unpack_level_sets(trees: Trees, splits: Ints) -> tuple[Ints, Ints]:
+    """The levels that these splits send left, end to end, and where each one's begin."""
+    first_words, n_words = trees.nodes["first_word"][splits], trees.nodes["n_words"][splits]
+    owners = np.repeat(np.arange(len(splits)), n_words)
+    places = np.arange(len(owners)) - (n_words.cumsum() - n_words)[owners]
+    words = trees.level_sets[first_words[owners] + places]
+    filled = np.flatnonzero(words)
+    bits = np.unpackbits(words[filled].astype("<u8").view(np.uint8), bitorder="little")
+    word, bit = np.divmod(np.flatnonzero(bits), WORD)
+    first = np.searchsorted(owners[filled[word]], np.arange(len(splits) + 1))
+    return places[filled[word]] * WORD + bit, first

@@ -51,6 +51,20 @@ def total_distance(
     return total, total_weight
 
 
+@kernel
+def row_medians(values: Floats, weights: Floats, work: Floats, out: Floats) -> None:
+    """The weighted median of each row of `values`, which are reordered."""
+    for row in range(len(values)):
+        for k in range(len(weights)):
+            work[k] = weights[k]
+        out[row] = weighted_quantile(values[row], work, 0.5)
+
+
+def quantile_of(values: Floats, weights: Floats | None, quantile: float) -> float:
+    masses = np.ones(len(values)) if weights is None else weights.copy()
+    return weighted_quantile(values.copy(), masses, float(quantile))
+
+
 @inner
 def _swap(values: Floats, weights: Floats, a: int, b: np.uint64) -> None:
     values[a], weights[a], values[b], weights[b] = values[b], weights[b], values[a], weights[a]
@@ -81,17 +95,3 @@ def _part(values: Floats, weights: Floats, pivot: float) -> tuple[int, float, fl
         equal += weight * (value == pivot)
         above = min(above, value if value > pivot else np.inf)
     return as_int(n_below), below, equal, above
-
-
-@kernel
-def row_medians(values: Floats, weights: Floats, work: Floats, out: Floats) -> None:
-    """The weighted median of each row of `values`, which are reordered."""
-    for row in range(len(values)):
-        for k in range(len(weights)):
-            work[k] = weights[k]
-        out[row] = weighted_quantile(values[row], work, 0.5)
-
-
-def quantile_of(values: Floats, weights: Floats | None, quantile: float) -> float:
-    masses = np.ones(len(values)) if weights is None else weights.copy()
-    return weighted_quantile(values.copy(), masses, float(quantile))

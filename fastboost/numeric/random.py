@@ -90,7 +90,7 @@ def index_weights(weights: Floats, ends: Floats, guide: Indices) -> None:
 def draw_rows(
     seed: int, round_: int, ends: Floats, guide: Indices, n_draws: int, counts: Floats
 ) -> None:
-    """Count each row's draws with replacement: by its stretch, or evenly if `ends` is empty."""
+    """Count each row's draws with replacement: by its weight, or evenly if `ends` is empty."""
     seed = row_seed(seed, round_)
     for row in range(len(counts)):
         counts[row] = 0.0

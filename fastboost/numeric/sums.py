@@ -1,4 +1,4 @@
-"""Exact sums, as fractions. They are the same however a table is cut into pieces."""
+"""Exact sums, as fractions. They are the same however a table is partitioned."""
 
 from fractions import Fraction
 
@@ -29,7 +29,7 @@ def exact_sums(rows: Floats) -> Array:
 
 
 def stacked(counts: list[Ints]) -> Ints:
-    """[piece, value], from each piece's `bincount`."""
+    """[partition, value], from each partition's `bincount`."""
     return np.array([np.pad(own, (0, max(map(len, counts)) - len(own))) for own in counts])
 
 

@@ -20,9 +20,8 @@ from fastboost.estimators.adaboost import AdaBoostClassifier, WeakTree
 from fastboost.estimators.base import features_of, fitted_model
 from fastboost.model.ensemble import EstimatorEnsemble, ask
 from fastboost.parameters import integer
-from fastboost.plotting.display import Display, Panels, plot_by_round
-from fastboost.plotting.reading import at_rounds, read_column, read_model, read_rounds, read_shares
-from fastboost.plotting.text import LITERAL, column_name, literal_legend, one_line
+from fastboost.plotting import display
+from fastboost.plotting.display import LITERAL, Display, Panels
 
 _INK = 2500  # the area of all the points of a panel, in square points
 _MOST_KEYS = 10  # after which the colours repeat
@@ -58,25 +57,26 @@ class RoundDisplay(Panels):
         ax: Any = None,
     ) -> Self:
         """`X`, `y` and `sample_weight` are those of the fit, which had two numeric features."""
-        schema = read_model(model, AdaBoostClassifier).schema
+        schema = display.read_model(model, AdaBoostClassifier).schema
         if schema.n_features != 2 or schema.columns:
             has = f"{schema.n_features}" if schema.n_features != 2 else "one of another kind"
             raise ValueError(f"This display needs a model of two numeric features; this has {has}.")
         integer(2).check("grid_resolution", grid_resolution)
-        classes, rounds = model.classes_, read_rounds(rounds, len(model.estimator_errors_), ax)
-        points = np.column_stack([read_column(model, X, feature) for feature in (0, 1)])
+        classes = model.classes_
+        rounds = display.read_rounds(rounds, len(model.estimator_errors_), ax)
+        points = np.column_stack([display.read_column(model, X, feature) for feature in (0, 1)])
         labels = encode_classes(y, len(points), classes, "y")
-        first = read_shares(sample_weight, len(points))
+        first = display.read_shares(sample_weight, len(points))
         before = chain([first], model.staged_row_weights(X, y, sample_weight))
-        weights = np.array(at_rounds(before, rounds))
+        weights = np.array(display.at_rounds(before, rounds))
 
         grid = np.array([_ticks(values, grid_resolution) for values in points.T])
         plane = _table_like(X, schema, [values.ravel() for values in np.meshgrid(*grid)])
         alone = list(own_votes(model, plane, rounds))
-        together = at_rounds(model.staged_predict(plane), rounds)
+        together = display.at_rounds(model.staged_predict(plane), rounds)
         maps = np.searchsorted(classes, [alone, together]).reshape(2, -1, *[grid_resolution] * 2)
-        names = [column_name(schema, feature) for feature in (0, 1)]
-        texts = list(map(one_line, classes))
+        names = [display.column_name(schema, feature) for feature in (0, 1)]
+        texts = list(map(display.one_line, classes))
         return cls(rounds, points, labels, weights, grid, maps[0], maps[1], names, texts).plot(ax)
 
     def _draw(self, ax: Axes, panel: int) -> None:
@@ -96,29 +96,13 @@ class RoundDisplay(Panels):
             dots = [Line2D([], [], color=color, marker="o", ls="") for color in colors]
             keys = list(zip(dots, self.classes, strict=True)) if len(dots) <= _MOST_KEYS else []
             keys += [(cut, "new cut"), (boundary, "boundary")]
-            literal_legend(ax, keys, loc="best", fontsize="x-small", handlelength=1)
+            display.literal_legend(ax, keys, loc="best", fontsize="x-small", handlelength=1)
 
     def _outline(self, ax: Axes, regions: Array, color: str, width: float) -> Line2D:
         """Draw the borders between the classes' regions, and return a key for the legend."""
         for label in np.unique(regions)[1:]:
             ax.contour(*self.grid, regions == label, [0.5], colors=color, linewidths=width)
         return Line2D([], [], color=color, lw=width)
-
-
-def _ticks(values: Floats, count: int) -> Floats:
-    finite = values[np.isfinite(values)]
-    low, high = (finite.min(), finite.max()) if len(finite) else (0, 0)
-    margin = 0.08 * (high - low) or 1
-    return np.linspace(low - margin, high + margin, count)
-
-
-def _table_like(X: Any, schema: Schema, columns: list[Floats]) -> Any:
-    """A frame if X is one, since a learner may look for its columns by name."""
-    frame = nw.from_native(X, pass_through=True)
-    if schema.has_names and schema.labels and isinstance(frame, nw.DataFrame):
-        named = dict(zip(schema.labels, columns, strict=True))
-        return nw.from_dict(named, backend=frame.implementation).to_native()
-    return np.column_stack(columns)
 
 
 @dataclass(eq=False, repr=False)
@@ -145,7 +129,7 @@ class AdaBoostErrorDisplay(Display):
         ax: Axes | None = None,
     ) -> Self:
         """`X`, `y` and `sample_weight` are those of the fit. Test rows add the fifth curve."""
-        read_model(model, AdaBoostClassifier)
+        display.read_model(model, AdaBoostClassifier)
         if (X_test is None) != (y_test is None):
             raise ValueError("Give X_test and y_test together, or neither.")
         if X_test is None and sample_weight_test is not None:
@@ -154,7 +138,7 @@ class AdaBoostErrorDisplay(Display):
         def errors(stages: Iterable[Array], X: Any, y: Any, weights: Any, suffix: str) -> Floats:
             n_rows, classes = Input(X, f"X{suffix}").n_rows, model.classes_
             truth = classes[encode_classes(y, n_rows, classes, f"y{suffix}")]
-            shares = read_shares(weights, n_rows, f"sample_weight{suffix}")
+            shares = display.read_shares(weights, n_rows, f"sample_weight{suffix}")
             return np.array([shares[labels != truth].sum() for labels in stages])
 
         history = model.history_
@@ -165,12 +149,14 @@ class AdaBoostErrorDisplay(Display):
         return cls(own, history["epsilon"], history["bound"], history["train_error"], test).plot(ax)
 
     def _draw(self, ax: Axes) -> None:
-        plot_by_round(ax, self.own_error, label="learner's own error", color="0.6", lw=0.6)
-        plot_by_round(ax, self.weighted_error, label="learner's weighted error", color="C2", lw=0.9)
-        plot_by_round(ax, self.bound, label="bound on training error", color="C0", ls="--")
-        plot_by_round(ax, self.train_error, label="training error", color="C0")
+        display.plot_by_round(ax, self.own_error, label="learner's own error", color="0.6", lw=0.6)
+        display.plot_by_round(
+            ax, self.weighted_error, label="learner's weighted error", color="C2", lw=0.9
+        )
+        display.plot_by_round(ax, self.bound, label="bound on training error", color="C0", ls="--")
+        display.plot_by_round(ax, self.train_error, label="training error", color="C0")
         if self.test_error is not None:
-            plot_by_round(ax, self.test_error, label="test error", color="C1")
+            display.plot_by_round(ax, self.test_error, label="test error", color="C1")
         # With more than two classes the bound can soar, and would flatten the rest.
         ax.set(ylim=(-0.02, 1.02), ylabel="Error")
         ax.grid(alpha=0.3)
@@ -195,9 +181,9 @@ class MarginDisplay(Display):
         ax: Axes | None = None,
     ) -> Self:
         """`rounds` count from 1; by default there are four, from the first to the last."""
-        alpha = read_model(model, AdaBoostClassifier).record.history["alpha"]
-        rounds = read_rounds(rounds, len(alpha))
-        return cls(rounds, np.array(at_rounds(model.staged_margins(X, y), rounds))).plot(ax)
+        alpha = display.read_model(model, AdaBoostClassifier).record.history["alpha"]
+        rounds = display.read_rounds(rounds, len(alpha))
+        return cls(rounds, np.array(display.at_rounds(model.staged_margins(X, y), rounds))).plot(ax)
 
     def _draw(self, ax: Axes) -> None:
         colors = mpl.colormaps["Blues"](np.linspace(1, 0.35, len(self.rounds)))[::-1]
@@ -220,3 +206,19 @@ def own_votes(model: AdaBoostClassifier, X: Any, rounds: Iterable[int]) -> Itera
             yield classes[ask(forest.learners[number], table, classes)]
         else:
             yield WeakTree(fitted_model(model), number).answer(table)
+
+
+def _ticks(values: Floats, count: int) -> Floats:
+    finite = values[np.isfinite(values)]
+    low, high = (finite.min(), finite.max()) if len(finite) else (0, 0)
+    margin = 0.08 * (high - low) or 1
+    return np.linspace(low - margin, high + margin, count)
+
+
+def _table_like(X: Any, schema: Schema, columns: list[Floats]) -> Any:
+    """A frame if X is one, since a learner may look for its columns by name."""
+    frame = nw.from_native(X, pass_through=True)
+    if schema.has_names and schema.labels and isinstance(frame, nw.DataFrame):
+        named = dict(zip(schema.labels, columns, strict=True))
+        return nw.from_dict(named, backend=frame.implementation).to_native()
+    return np.column_stack(columns)

@@ -7,8 +7,7 @@ from typing import Any, Self
 from matplotlib.axes import Axes
 
 from fastboost.arrays import Floats
-from fastboost.plotting.display import Display, plot_by_round
-from fastboost.plotting.reading import read_model
+from fastboost.plotting.display import Display, plot_by_round, read_model
 
 
 @dataclass(eq=False, repr=False)
@@ -21,7 +20,7 @@ class HistoryDisplay(Display):
     def from_estimator(
         cls, model: Any, *, names: str | Sequence[str] | None = None, ax: Axes | None = None
     ) -> Self:
-        """Draw these `names` of `history_`; by default the training and validation figures."""
+        """Draw these `names` of `history_`; by default the training and validation metrics."""
         read_model(model)
         history = model.history_
         if not history:

@@ -8,9 +8,7 @@ from matplotlib.axes import Axes
 
 from fastboost.arrays import Floats
 from fastboost.parameters import NONE, integer, one_of
-from fastboost.plotting.display import Display, axes_for_rows, label_rows
-from fastboost.plotting.reading import read_model
-from fastboost.plotting.text import column_name
+from fastboost.plotting.display import Display, axes_for_rows, column_name, label_rows, read_model
 
 _KINDS = {  # the attribute, the axis's label, and what it takes to have one
     "splits": ("feature_importances_", "Share of importance", "learners that have importances"),

@@ -13,9 +13,8 @@ from fastboost.data.schema import Schema
 from fastboost.data.targets import read_numbers
 from fastboost.estimators.adaboost import AdaBoostRegressor
 from fastboost.estimators.gradient_boosting import GradientBoostingRegressor
-from fastboost.plotting.display import Panels
-from fastboost.plotting.reading import at_rounds, read_column, read_model, read_rounds
-from fastboost.plotting.text import LITERAL, column_name
+from fastboost.plotting import display
+from fastboost.plotting.display import LITERAL, Panels
 
 
 @dataclass(eq=False, repr=False)
@@ -40,20 +39,20 @@ class ResidualDisplay(Panels):
         ax: Any = None,
     ) -> Self:
         """Draw y less its prediction, against `feature`: by default the only one, or else y."""
-        fitted = read_model(model, AdaBoostRegressor, GradientBoostingRegressor)
-        if len(fitted.forest.base) > 1:
+        shown = display.read_model(model, AdaBoostRegressor, GradientBoostingRegressor)
+        if len(shown.forest.base) > 1:
             raise ValueError("This display needs a model of one target or quantile, not several.")
         if offset is not None and isinstance(model, AdaBoostRegressor):
             raise ValueError("An AdaBoostRegressor takes no offset.")
-        rounds = read_rounds(rounds, fitted.forest.n_rounds, ax)
+        rounds = display.read_rounds(rounds, shown.forest.n_rounds, ax)
         stages = model.staged_predict(X, **({} if offset is None else {"offset": offset}))
-        predictions = np.array(at_rounds(stages, rounds))
+        predictions = np.array(display.at_rounds(stages, rounds))
         y = read_numbers(y, predictions.shape[1], "y")
-        schema = fitted.schema
+        schema = shown.schema
         if feature is None and (schema.n_features > 1 or schema.is_categorical[0]):
             return cls(rounds, y - predictions, y, "Target").plot(ax)
         position = _position(schema, 0 if feature is None else feature)
-        x, name = read_column(model, X, position), column_name(schema, position)
+        x, name = display.read_column(model, X, position), display.column_name(schema, position)
         kind = schema.columns[position].kind if position in schema.columns else "numbers"
         if kind in ("dates", "times with a zone"):
             x = (x * 1e6).astype("datetime64[us]")

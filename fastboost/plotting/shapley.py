@@ -19,9 +19,8 @@ from fastboost.explain.grids import column_values
 from fastboost.model.model import Model
 from fastboost.objectives.output import LABEL_SHARES, SHARES
 from fastboost.parameters import NONE, integer
-from fastboost.plotting.display import Display, axes_for_rows, label_rows
-from fastboost.plotting.reading import read_model
-from fastboost.plotting.text import column_name, one_line, spell
+from fastboost.plotting import display
+from fastboost.plotting.display import Display
 
 _SHADES = LinearSegmentedColormap.from_list("shades", ["C0", "C4", "C1"]).with_extremes(bad="0.65")
 _SWARM_BINS = 100
@@ -59,16 +58,17 @@ class ShapSummaryDisplay(Display):
         ax: Axes | None = None,
     ) -> Self:
         """Draw the `top` columns. `output` is a class, or the position of a target."""
-        table, values, order, _, label = _rank(model, X, background, output, top)
+        ranked = _rank(model, X, background, output, top)
+        table, order = ranked.table, ranked.order
         own = np.column_stack([column_values(table, k) for k in order])
         own[:, table.is_categorical[order]] = np.nan
         ranks = rankdata(own, axis=0, nan_policy="omit")
         shades = (ranks - 0.5) / np.maximum(np.isfinite(ranks).sum(axis=0), 1)
-        names = [column_name(fitted_model(model).schema, k) for k in order]
-        return cls(names, values[:, order], shades, label).plot(ax)
+        names = [display.column_name(fitted_model(model).schema, k) for k in order]
+        return cls(names, ranked.values[:, order], shades, ranked.label).plot(ax)
 
     def _new_axes(self) -> Axes:
-        return axes_for_rows(max(len(self.names), 5), 0.36)
+        return display.axes_for_rows(max(len(self.names), 5), 0.36)
 
     def _draw(self, ax: Axes) -> None:
         places = np.arange(len(self.names))
@@ -76,7 +76,7 @@ class ShapSummaryDisplay(Display):
         colors = _SHADES(self.shades.ravel())
         ax.axvline(0, color="0.5", lw=0.8, zorder=0.9)
         ax.scatter(self.values.ravel(), heights.ravel(), 9, colors, linewidths=0, rasterized=True)
-        label_rows(ax, self.names, f"Added to the {self.label}")
+        display.label_rows(ax, self.names, f"Added to the {self.label}")
         key = ax.figure.colorbar(ScalarMappable(cmap=_SHADES), ax=ax, aspect=40)
         key.set_ticks([0, 1], labels=["low", "high"])
         key.set_label("Value (grey: level or missing)", fontsize="small", labelpad=-6)
@@ -105,14 +105,16 @@ class ShapRowDisplay(Display):
         """X is a table of one row. Columns beyond the `top` share a bar."""
         if (n_rows := Input(X).n_rows) != 1:
             raise ValueError(f"X must be a table of one row, such as X[:1]; it has {n_rows:,}.")
-        table, (values,), order, base, label = _rank(model, X, background, output, top)
+        ranked = _rank(model, X, background, output, top)
+        table, values, order = ranked.table, ranked.values[0], ranked.order
         schema, rest = fitted_model(model).schema, np.delete(values, order)
         names = [_statement(schema, k, column_values(table, k)[0]) for k in order]
         names += [f"{len(rest):,} more"] * (len(rest) > 0)
-        return cls(names, np.append(values[order], rest.sum())[: len(names)], base, label).plot(ax)
+        bars = np.append(values[order], rest.sum())[: len(names)]
+        return cls(names, bars, ranked.base, ranked.label).plot(ax)
 
     def _new_axes(self) -> Axes:
-        return axes_for_rows(len(self.names) + 1, 0.3)
+        return display.axes_for_rows(len(self.names) + 1, 0.3)
 
     def _draw(self, ax: Axes) -> None:
         ends, places = self.base + self.values[::-1].cumsum()[::-1], np.arange(len(self.names))
@@ -121,25 +123,18 @@ class ShapRowDisplay(Display):
         ax.barh(places, self.values, height=0.7, left=starts, color=colors)
         ax.vlines(starts[:-1], places[:-1], places[1:], color="0.5", lw=0.8, zorder=0.9)
         for place, value, edge in zip(places, self.values, np.maximum(starts, ends), strict=True):
-            ax.annotate(
-                _number(value, "+"), (edge, place), (3, 0), textcoords="offset points", va="center"
-            )
-        ax.axvline(
-            self.base,
-            color="0.5",
-            ls="--",
-            lw=1,
-            zorder=0.9,
-            label=f"expected: {_number(self.base)}",
-        )
+            text = _number(value, "+")
+            ax.annotate(text, (edge, place), (3, 0), textcoords="offset points", va="center")
+        expected = f"expected: {_number(self.base)}"
+        ax.axvline(self.base, color="0.5", ls="--", lw=1, zorder=0.9, label=expected)
         ax.axvline(ends[0], color="C3", lw=1, zorder=0.9, label=f"this row: {_number(ends[0])}")
         ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False, borderpad=0)
         ax.margins(x=0.2)
-        label_rows(ax, self.names, self.label[0].upper() + self.label[1:])
+        display.label_rows(ax, self.names, self.label[0].upper() + self.label[1:])
 
 
 def _rank(model: Explainable, X: Any, background: Any, output: Any, top: int | None) -> _Ranked:
-    position, sign, label = _read_output(read_model(model), output)
+    position, sign, label = _read_output(display.read_model(model), output)
     (integer(1) | NONE).check("top", top)
     table, values, expected = attribute(model, X, background)
     values, base = sign * values[..., position], sign * expected[position]
@@ -147,31 +142,29 @@ def _rank(model: Explainable, X: Any, background: Any, output: Any, top: int | N
     return _Ranked(table, values, order, float(base), label)
 
 
-def _read_output(fitted: Model, output: Any) -> tuple[int, int, str]:
+def _read_output(model: Model, output: Any) -> tuple[int, int, str]:
     """Which score to draw, its sign, and its name. Of two classes, the second is the default."""
-    n_outputs, classes = len(fitted.forest.base), fitted.classes
-    has_classes = classes is not None and not fitted.output.has_several_labels
+    n_outputs, classes = len(model.forest.base), model.classes
+    has_classes = classes is not None and not model.output.has_several_labels
     choices = np.asarray(classes if has_classes else range(n_outputs)).tolist()
     if output is None and len(choices) <= 1 + has_classes:
         output = choices[-1]
     if output not in choices:
         raise ValueError(f"output must be one of {choices!r:.200}; got {output!r}.")
-    position, label = (
-        choices.index(output),
-        "probability" if fitted.output in (SHARES, LABEL_SHARES) else "raw score",
-    )
+    position = choices.index(output)
+    label = "probability" if model.output in (SHARES, LABEL_SHARES) else "raw score"
     if has_classes or n_outputs > 1:
-        label += f" of {'class' if has_classes else 'output'} {one_line(output)}"
+        label += f" of {'class' if has_classes else 'output'} {display.one_line(output)}"
     is_mirrored = n_outputs < len(choices) and position == 0  # one score serves both classes
     return min(position, n_outputs - 1), -1 if is_mirrored else 1, label
 
 
 def _statement(schema: Schema, feature: int, value: float) -> str:
-    name, column = column_name(schema, feature), schema.columns.get(feature, Column())
+    name, column = display.column_name(schema, feature), schema.columns.get(feature, Column())
     if np.isnan(value):
         return f"{name} is missing{'' if column.levels is None else ' or new'}"
     level = value if column.levels is None else column.levels[int(value)]
-    return f"{name} = {spell(level, column.kind)}"
+    return f"{name} = {display.spell(level, column.kind)}"
 
 
 def _number(value: float, sign: str = "") -> str:

@@ -17,9 +17,7 @@ from fastboost.model.forest import Forest
 from fastboost.model.model import Model
 from fastboost.objectives.output import LABEL_SHARES, SHARES
 from fastboost.parameters import NONE, integer
-from fastboost.plotting.display import Display
-from fastboost.plotting.reading import read_model
-from fastboost.plotting.text import LITERAL, one_line, spell
+from fastboost.plotting.display import LITERAL, Display, one_line, read_model, spell
 
 _MOST_ITEMS = 4
 _MOST_NODES = 511
@@ -42,19 +40,19 @@ class Node:
     children: list["Node"] = field(default_factory=list)
 
 
-def describe(fitted: Model, number: int, max_depth: int | None) -> list[Node]:
+def describe(model: Model, number: int, max_depth: int | None) -> list[Node]:
     """The nodes down to `max_depth`, level by level."""
-    tree = fitted.forest.tree(number)
+    tree = model.forest.tree(number)
     records = tree.trees.nodes
     queue = [(Node(0, "", int(records["n_rows"][0]), ""), 0)]
     for node, depth in queue:
         record = records[node.number]
         if not record["left"]:
-            node.text, node.color = _answer(fitted, number, node.number)
+            node.text, node.color = _answer(model, number, node.number)
         elif depth == max_depth:
             node.text = f"… {_count_leaves(tree, node.number):,} leaves"
         else:
-            node.text = _question(fitted, tree, node.number)
+            node.text = _question(model, tree, node.number)
             for child, branch in enumerate(_BRANCHES[int(record["missing_left"])], record["left"]):
                 node.children.append(Node(child, "", int(records["n_rows"][child]), branch))
                 queue.append((node.children[-1], depth + 1))
@@ -65,69 +63,23 @@ def describe(fitted: Model, number: int, max_depth: int | None) -> list[Node]:
     return [node for node, _ in queue]
 
 
-def title(fitted: Model, number: int) -> str:
+def title(model: Model, number: int) -> str:
     """Which tree this is, and what its leaves count towards."""
-    forest, classes = fitted.forest, fitted.classes
-    if not fitted.record.history:
+    forest, classes = model.forest, model.classes
+    if not model.record.history:
         return f"Tree {number} of a forest of {forest.n_trees}" if forest.n_trees > 1 else ""
     round_, place = divmod(number, forest.trees_per_round)
-    if "epsilon" in fitted.record.history:
-        return f"Round {round_ + 1}, with alpha {fitted.record.history['alpha'][round_]:.3g}"
-    n_members, output = fitted.record.chosen.get("n_members", 1), forest.trees.first_output[number]
+    if "epsilon" in model.record.history:
+        return f"Round {round_ + 1}, with alpha {model.record.history['alpha'][round_]:.3g}"
+    n_members, output = model.record.chosen.get("n_members", 1), forest.trees.first_output[number]
     if forest.trees.values.shape[1] > 1:
         owner = "s of the classes"
-    elif classes is not None and not fitted.output.has_several_labels:
+    elif classes is not None and not model.output.has_several_labels:
         owner = f" of class {one_line(classes[output if len(forest.base) > 1 else -1])}"
     else:
         owner = f" of output {output}" if len(forest.base) > 1 else ""
     member = f", member {place * n_members // forest.trees_per_round + 1}" * (n_members > 1)
     return f"Round {round_ + 1}{member}: added to the raw score{owner}"
-
-
-def _question(fitted: Model, tree: Forest, node: int) -> str:
-    record = tree.trees.nodes[node]
-    feature = int(record["feature"])
-    name, column = (
-        one_line(fitted.feature_names[feature]),
-        fitted.schema.columns.get(feature, Column()),
-    )
-    if not record["n_words"]:
-        if record["threshold"] == np.inf:
-            return f"{name} is not missing"
-        return f"{name} ≤ {spell(float(record['threshold']), column.kind)}"
-    levels = [spell((column.levels or ())[k], column.kind) for k in tree.left_levels(node)]
-    if not levels:
-        return f"{name} is missing"
-    return f"{name} = {levels[0]}" if len(levels) == 1 else f"{name} in {{{_some(levels)}}}"
-
-
-def _answer(fitted: Model, number: int, leaf: int) -> tuple[str, str]:
-    """A leaf's text and colour."""
-    values = fitted.forest.tree(number).trees.values[leaf]
-    if "train_loss" in fitted.record.history:  # gradient boosting
-        top = values.argmax() if len(values) > 1 else int(values[0] > 0)
-        return _some([f"{value:+.4g}" for value in values]), f"C{top}"
-    if not fitted.record.history:  # a forest holds each tree's part of the mean
-        values = values * fitted.forest.n_trees
-    if fitted.classes is None or fitted.output is LABEL_SHARES:
-        return _some([f"{value:.4g}" for value in values]), "C2"
-    if fitted.output is SHARES:
-        top, share = values.argmax(), f": {values.max():.0%}"
-    else:
-        top, share = np.searchsorted(fitted.classes, WeakTree(fitted, number).answers[leaf]), ""
-    return f"class {one_line(fitted.classes[top])}{share}", f"C{top}"
-
-
-def _some(items: list[str]) -> str:
-    more = [f"… {len(items) - _MOST_ITEMS:,} more"] * (len(items) > _MOST_ITEMS)
-    return ", ".join(items[:_MOST_ITEMS] + more)
-
-
-def _count_leaves(tree: Forest, node: int) -> int:
-    left, below = tree.trees.nodes["left"], [node]
-    for one in below:
-        below += [left[one], left[one] + 1] if left[one] else []
-    return (len(below) + 1) // 2
 
 
 @dataclass(eq=False, repr=False)
@@ -142,12 +94,12 @@ class TreeDisplay(Display):
         cls, model: Any, *, tree: int = 0, max_depth: int | None = 3, ax: Axes | None = None
     ) -> Self:
         """Draw the `tree`-th tree, as `apply` counts them, down to `max_depth` splits."""
-        fitted = read_model(model)
-        if not fitted.forest.n_trees:
+        shown = read_model(model)
+        if not shown.forest.n_trees:
             raise ValueError(f"This {type(model).__name__} holds other learners, not trees.")
-        integer(0, fitted.forest.n_trees - 1).check("tree", tree)
+        integer(0, shown.forest.n_trees - 1).check("tree", tree)
         (integer(1) | NONE).check("max_depth", max_depth)
-        return cls(describe(fitted, tree, max_depth), title(fitted, tree)).plot(ax)
+        return cls(describe(shown, tree, max_depth), title(shown, tree)).plot(ax)
 
     def _new_axes(self) -> Axes:
         width, height = self._size(self._boxes())
@@ -201,6 +153,50 @@ class TreeDisplay(Display):
         _, rights, heights = zip(*boxes.values(), strict=True)
         width = max(*rights, 1.1 * _width(self.title) + _PADDING) + _PADDING
         return width, max(heights) + _ROW_HEIGHT / 2 + 2
+
+
+def _question(model: Model, tree: Forest, node: int) -> str:
+    record = tree.trees.nodes[node]
+    feature = int(record["feature"])
+    name = one_line(model.feature_names[feature])
+    column = model.schema.columns.get(feature, Column())
+    if not record["n_words"]:
+        if record["threshold"] == np.inf:
+            return f"{name} is not missing"
+        return f"{name} ≤ {spell(float(record['threshold']), column.kind)}"
+    levels = [spell((column.levels or ())[k], column.kind) for k in tree.left_levels(node)]
+    if not levels:
+        return f"{name} is missing"
+    return f"{name} = {levels[0]}" if len(levels) == 1 else f"{name} in {{{_some(levels)}}}"
+
+
+def _answer(model: Model, number: int, leaf: int) -> tuple[str, str]:
+    """A leaf's text and colour."""
+    values = model.forest.tree(number).trees.values[leaf]
+    if "train_loss" in model.record.history:  # gradient boosting
+        top = values.argmax() if len(values) > 1 else int(values[0] > 0)
+        return _some([f"{value:+.4g}" for value in values]), f"C{top}"
+    if not model.record.history:  # a forest holds each tree's part of the mean
+        values = values * model.forest.n_trees
+    if model.classes is None or model.output is LABEL_SHARES:
+        return _some([f"{value:.4g}" for value in values]), "C2"
+    if model.output is SHARES:
+        top, share = values.argmax(), f": {values.max():.0%}"
+    else:
+        top, share = np.searchsorted(model.classes, WeakTree(model, number).answers[leaf]), ""
+    return f"class {one_line(model.classes[top])}{share}", f"C{top}"
+
+
+def _some(items: list[str]) -> str:
+    more = [f"… {len(items) - _MOST_ITEMS:,} more"] * (len(items) > _MOST_ITEMS)
+    return ", ".join(items[:_MOST_ITEMS] + more)
+
+
+def _count_leaves(tree: Forest, node: int) -> int:
+    left, below = tree.trees.nodes["left"], [node]
+    for one in below:
+        below += [left[one], left[one] + 1] if left[one] else []
+    return (len(below) + 1) // 2
 
 
 def _rows(node: Node) -> str:

@@ -7,17 +7,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from fastboost.reference.tree import (
-    Array,
-    Split,
-    between,
-    common_levels,
-    level_split,
-    rows_of,
-    softmax,
-    threshold_splits,
-    weighted_rows,
-)
+from fastboost.reference import tree
+from fastboost.reference.tree import Array, Split
 
 TIE = 1e-12
 
@@ -40,19 +31,17 @@ class AdaBoostClassifier:
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         self.classes_, y = np.unique(y, return_inverse=True)
-        X, y, initial = weighted_rows(X, y, sample_weight)
+        X, y, initial = tree.weighted_rows(X, y, sample_weight)
         n_classes, weights = len(set(y)), initial / initial.sum()
-        self._base = np.where(
-            np.isin(range(len(self.classes_)), y) | (len(self.classes_) == 2), 0, -40
-        )
+        is_possible = np.isin(range(len(self.classes_)), y) | (len(self.classes_) == 2)
+        self._base = np.where(is_possible, 0, -40)
         self.estimators_: list[Stump] = []
         self.history_: dict[str, list[float]] = {
             name: [] for name in ("epsilon", "alpha", "bound", "train_error")
         }
         for _ in range(self.n_estimators):
-            stump = self._best_stump(
-                X, np.eye(len(self.classes_))[y] * weights[:, None] / weights.sum()
-            )
+            by_class = np.eye(len(self.classes_))[y] * weights[:, None] / weights.sum()
+            stump = self._best_stump(X, by_class)
             wrong = stump.predict(X) != y
             epsilon = weights[wrong].sum() / weights.sum()
             if not wrong.any():  # an infinite vote, made finite
@@ -79,7 +68,7 @@ class AdaBoostClassifier:
         return centred[:, 1] if len(self.classes_) == 2 else centred
 
     def predict_proba(self, X: Any) -> Array:
-        return softmax(self._votes(X))
+        return tree.softmax(self._votes(X))
 
     def predict(self, X: Any) -> Array:
         return self.classes_[self._votes(X).argmax(axis=1)]
@@ -115,23 +104,23 @@ class AdaBoostClassifier:
         if feature in self.categorical_features:
             return _level_splits(x, feature, weights)
         values = np.unique(x[~np.isnan(x)])
-        thresholds = [between(below, above) for below, above in pairwise(values)]
-        return threshold_splits(X, feature, [*thresholds, np.inf])
+        thresholds = [tree.between(below, above) for below, above in pairwise(values)]
+        return tree.threshold_splits(X, feature, [*thresholds, np.inf])
 
 
 def _level_splits(x: Array, feature: int, weights: Array) -> Iterator[Split]:
     """For each class, order the levels by its share and cut anywhere. Rare levels are one."""
-    common = common_levels(x, min_rows=min(max(len(x) // 500, 2), 10))
+    common = tree.common_levels(x, min_rows=min(max(len(x) // 500, 2), 10))
     rare = np.inf  # stands for them all
     x = np.where(np.isin(x, common) | np.isnan(x), x, rare)
-    levels = [level for level in [*common, rare, np.nan] if rows_of(x, level).any()]
-    sums = np.array([weights[rows_of(x, level)].sum(axis=0) for level in levels])
+    levels = [level for level in [*common, rare, np.nan] if tree.rows_of(x, level).any()]
+    sums = np.array([weights[tree.rows_of(x, level)].sum(axis=0) for level in levels])
     shares = np.round(sums / sums.sum(axis=1, keepdims=True), 10)
     for share in shares.T[: 1 if len(shares.T) == 2 else None]:
         order = [levels[k] for k in np.argsort(share, kind="stable")]
         for size in range(1, len(order)):
             first, rest = order[:size], order[size:]
-            yield level_split(feature, rest if rare in first else first)
+            yield tree.level_split(feature, rest if rare in first else first)
 
 
 def _heaviest(class_weights: Array) -> int:

@@ -8,9 +8,9 @@ from fastboost.reference.tree import Array, between
 def most_bins(x: Array, n_features: int, max_bins: int, min_rows: int) -> int:
     """Among many features, one that is mostly zeros gets few."""
     n_nonzero = len(x[~np.isnan(x) & (x != 0)])
-    is_thinned = n_features > 4096 or (n_features > 64 and n_nonzero <= len(x) / 8)
+    is_reduced = n_features > 4096 or (n_features > 64 and n_nonzero <= len(x) / 8)
     per_bin = 8 if n_features > 4096 else min(min_rows / 7, 8)
-    return min(max_bins, max(16, int(n_nonzero / per_bin))) if is_thinned else max_bins
+    return min(max_bins, max(16, int(n_nonzero / per_bin))) if is_reduced else max_bins
 
 
 def thresholds(x: Array, weights: Array, max_bins: int) -> list[float]:

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from fastboost.reference import bins
-from fastboost.reference.sampling import sample_features, sample_rows, thinning_factors
+from fastboost.reference.sampling import mvs_factors, sample_features, sample_rows
 from fastboost.reference.tree import Array, Grower, Node, common_levels, softmax, weighted_rows
 
 
@@ -71,26 +71,21 @@ class GradientBoosting(ABC):
         for round_ in range(self.n_estimators):
             gradients, hessians = self._derivatives(targets, self._scores(X))
             pairs = enumerate(zip(weights * gradients.T, weights * hessians.T, strict=True))
-            self.trees_.append(
-                [self._tree(grower, X, *pair, (seed, round_, k)) for k, pair in pairs]
-            )
+            trees = [self._tree(grower, X, *pair, (seed, round_, k)) for k, pair in pairs]
+            self.trees_.append(trees)
 
     def _tree(self, grower: Any, X: Array, g: Array, h: Array, key: tuple[int, int, int]) -> Node:
         """`key` is (seed, round, output)."""
         grower = partial(grower, features_of=partial(sample_features, self.max_features, *key))
         if not isinstance(self.subsample, str):
-            return grower(X, g, h).grow(
-                np.array(sample_rows(len(X), self.subsample, *key[:2]), int)
-            )
-        most_leaves = min(
-            self.max_leaf_nodes or np.inf,
-            2.0 ** (self.max_depth or 99),
-            len(X) // self.min_samples_leaf,
-        )
+            rows = np.array(sample_rows(len(X), self.subsample, *key[:2]), int)
+            return grower(X, g, h).grow(rows)
+        by_depth, by_rows = 2.0 ** (self.max_depth or 99), len(X) // self.min_samples_leaf
+        most_leaves = min(self.max_leaf_nodes or np.inf, by_depth, by_rows)
         min_rows = min(self.min_samples_leaf, 10)
         for j in self.categorical_features:  # many levels call for the sample of a larger tree
             most_leaves = max(most_leaves, min(len(common_levels(X[:, j], min_rows)) // 64, 31))
-        factors = thinning_factors(g, h, most_leaves, *key)
+        factors = mvs_factors(g, h, most_leaves, *key)
         tree = grower(X, factors * g, factors * h).grow(np.flatnonzero(factors))
         grower(X, g, h).refit(tree, np.arange(len(X)))
         return tree

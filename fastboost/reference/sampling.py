@@ -22,7 +22,7 @@ def sample_rows(n_rows: int, rate: float, seed: int, round_: int) -> list[int]:
     return [row for row in range(n_rows) if _uniform(seed, _ROWS, round_, row) < rate]
 
 
-def thinning_factors(
+def mvs_factors(
     gradients: Array, hessians: Array, max_leaves: float, seed: int, round_: int, output: int
 ) -> Array:
     """For subsample="auto": how many rows each stands for as a tree grows; 0 if left out."""

@@ -141,13 +141,11 @@ class Grower:
         sides = parent.rows[left], parent.rows[~left]
         middle = sum(self._step(side, self.l2, parent.bounds)[0] for side in sides) / 2
         rising = [(low, middle), (middle, high)]
-        bounds = {0: [parent.bounds] * 2, 1: rising, -1: rising[::-1]}[
-            self._direction(parent.split)
-        ]
+        by_direction = {0: [parent.bounds] * 2, 1: rising, -1: rising[::-1]}
+        bounds = by_direction[self._direction(parent.split)]
         branch = parent.branch | {parent.split.feature}
-        first, second = (
-            self._node(sides[k], parent.depth + 1, number + k, bounds[k], branch) for k in (0, 1)
-        )
+        first = self._node(sides[0], parent.depth + 1, number, bounds[0], branch)
+        second = self._node(sides[1], parent.depth + 1, number + 1, bounds[1], branch)
         return first, second
 
     def _direction(self, split: Split) -> int:
@@ -177,9 +175,8 @@ class Grower:
                 sides = rows[split.goes_left(X)], rows[~split.goes_left(X)]
                 if not all(map(self._is_enough, sides)):
                     continue
-                (left, left_score), (right, right_score) = (
-                    self._step(s, l2, bounds) for s in sides
-                )
+                left, left_score = self._step(sides[0], l2, bounds)
+                right, right_score = self._step(sides[1], l2, bounds)
                 if self._direction(split) * (right - left) >= 0:
                     candidates.append(split)
                     gains.append(left_score + right_score - own_score)

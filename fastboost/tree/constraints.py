@@ -111,11 +111,8 @@ def read_constraints(monotonic: Any, interactions: Any, schema: Schema) -> Const
 def _directions(monotonic: Any, schema: Schema) -> Ints | None:
     if hasattr(monotonic, "to_dict"):  # a pandas Series names its features
         monotonic = monotonic.to_dict()
-    if (
-        _is_list(monotonic)
-        and not isinstance(monotonic, Mapping)
-        and len(monotonic) == schema.n_features
-    ):
+    is_by_position = _is_list(monotonic) and not isinstance(monotonic, Mapping)
+    if is_by_position and len(monotonic) == schema.n_features:
         monotonic = dict(enumerate(monotonic))
     if not isinstance(monotonic, Mapping) or any(
         np.ndim(v) or v not in (-1, 0, 1) for v in monotonic.values()

@@ -70,13 +70,6 @@ def gain_params(units: FixedPoint, limits: TreeLimits) -> GainParams:
 
 
 @inner
-def _scaled(value: float | None, scale: float) -> float | None:
-    if value is None:
-        return None
-    return min(value * scale, UNBOUNDED)
-
-
-@inner
 def parent_of(node: Any, params: GainParams) -> Parent:
     sums = node.gradient, node.packed
     return Parent(sums, node.low, node.high, step_and_score(sums, node, params)[1])
@@ -90,22 +83,6 @@ def row_count(sums: Sums, params: GainParams) -> int:
 @inner
 def as_floats(sums: Sums, params: GainParams) -> tuple[float, float]:
     return small_int_to_float(sums[0]), small_int_to_float(sums[1] >> params.count_bits)
-
-
-@inner
-def _reach(gradient: float, curvature: float, bounds: Any, l1: float | None) -> tuple[float, float]:
-    """A leaf's step and its score, twice the loss that it removes; both times the curvature.
-
-    With no L1 and no bound in the way they are -G and G^2.
-    """
-    pull = -gradient
-    if l1 is not None:
-        pull -= max(-l1, min(pull, l1))
-    reach = max(bounds.low * curvature, min(pull, bounds.high * curvature))
-    score = reach * multiply_add(-2.0, gradient, -reach)
-    if l1 is not None:
-        score -= 2 * l1 * abs(reach)
-    return reach, score
 
 
 @inner
@@ -155,17 +132,8 @@ def rank_of(gain: float) -> int:
 @inner
 def left_sums(gradients: Ints, packed: Ints, cut: int, missing_left: int) -> Sums:
     without = missing_left - 1  # all ones, or zero
-    return (
-        gradients[cut] - (gradients[MISSING_BIN] & without),
-        packed[cut] - (packed[MISSING_BIN] & without),
-    )
-
-
-@inner
-def _direction_at(cut: int, direction: int | None) -> int | None:
-    if direction is None:
-        return None
-    return 0 if cut == MISSING_BIN else direction  # missing values have no place in an order
+    gradient = gradients[cut] - (gradients[MISSING_BIN] & without)
+    return gradient, packed[cut] - (packed[MISSING_BIN] & without)
 
 
 @inner
@@ -219,17 +187,6 @@ def random_cut(
 
 
 @inner
-def _first_with(packed: Ints, n_rows: int, params: GainParams) -> int:
-    """The first bin up to which there are this many rows, or else the last."""
-    first, size = 0, len(packed)
-    while size > 1:
-        half = size >> 1
-        first += half * (row_count((0, packed[np.uint64(first + half - 1)]), params) < n_rows)
-        size -= half
-    return first
-
-
-@inner
 def ranked(gain: float, place: int) -> int:
     """The place rides in the dropped bits, so that one vectorised maximum finds both."""
     return rank_of(gain) ^ place
@@ -264,3 +221,44 @@ def could_outrank(
             spread = (left_hessian + params.l2) * (hessian - left_hessian + params.l2)
             passes += excess * excess > wanted * spread
     return passes > 0
+
+
+@inner
+def _scaled(value: float | None, scale: float) -> float | None:
+    if value is None:
+        return None
+    return min(value * scale, UNBOUNDED)
+
+
+@inner
+def _reach(gradient: float, curvature: float, bounds: Any, l1: float | None) -> tuple[float, float]:
+    """A leaf's step and its score, twice the loss that it removes; both times the curvature.
+
+    With no L1 and no bound in the way they are -G and G^2.
+    """
+    pull = -gradient
+    if l1 is not None:
+        pull -= max(-l1, min(pull, l1))
+    reach = max(bounds.low * curvature, min(pull, bounds.high * curvature))
+    score = reach * multiply_add(-2.0, gradient, -reach)
+    if l1 is not None:
+        score -= 2 * l1 * abs(reach)
+    return reach, score
+
+
+@inner
+def _direction_at(cut: int, direction: int | None) -> int | None:
+    if direction is None:
+        return None
+    return 0 if cut == MISSING_BIN else direction  # missing values have no place in an order
+
+
+@inner
+def _first_with(packed: Ints, n_rows: int, params: GainParams) -> int:
+    """The first bin up to which there are this many rows, or else the last."""
+    first, size = 0, len(packed)
+    while size > 1:
+        half = size >> 1
+        first += half * (row_count((0, packed[np.uint64(first + half - 1)]), params) < n_rows)
+        size -= half
+    return first

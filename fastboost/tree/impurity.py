@@ -1,7 +1,8 @@
 """The cut that most lowers a node's impurity, from its sums in a feature's ordered cells.
 
-Sums are integers, cumulative over cells, in channels. Plane 0 packs the weight with the row count,
-and each later channel holds one class's weight or one weighted target. Cell 0 is the missing.
+Sums are integers, cumulative over cells, in channels. Channel 0 packs the weight with the row
+count, and each later channel holds one class's weight or one weighted target.
+Cell 0 holds the missing values.
 """
 
 from typing import Any, NamedTuple
@@ -37,7 +38,7 @@ class Criterion(NamedTuple):
     min_weight: float
 
 
-class Cells(NamedTuple):
+class CellSums(NamedTuple):
     """One feature's range of a table of sums [channel, cell]."""
 
     sums: Ints
@@ -45,18 +46,17 @@ class Cells(NamedTuple):
 
 
 @inner
-def best_cut(cells: Cells, criterion: Criterion, least: float) -> tuple[int, int, int]:
+def best_cut(cells: CellSums, criterion: Criterion, least: float) -> tuple[int, int, int]:
     """Return (rank, cut, missing_left). An allowed split gains at least `least`, as XOR needs."""
     packed, best = cells.sums[0, cells.span], 0
     for missing_left in range(2 if packed[MISSING_BIN] else 1):
-        best = max(
-            best, _best_ranked(cells, missing_left - 1, as_int(0), criterion, least) ^ missing_left
-        )
+        own = _best_ranked(cells, missing_left - 1, as_int(0), criterion, least)
+        best = max(best, own ^ missing_left)
     return place_of(best, len(packed))
 
 
 @inner
-def best_unordered(cells: Cells, criterion: Criterion, least: float) -> tuple[int, int, int]:
+def best_unordered(cells: CellSums, criterion: Criterion, least: float) -> tuple[int, int, int]:
     """The same for left sides in any order, the whole node last. The cut is a row count."""
     best = _best_ranked(cells, as_int(0), as_int(-1), criterion, least)
     return place_of(best, as_int(1))
@@ -69,8 +69,28 @@ def channels_needed(n_channels: int, criterion: Criterion) -> int:
 
 
 @inner
+def in_cell(cumulative: Ints, cell: int) -> int:
+    return cumulative[cell] - (cumulative[cell - 1] if cell else 0)
+
+
+@shared
+def telling_channel(cells: CellSums, criterion: Criterion) -> int:
+    """The channel whose means differ most between cells: the one to order levels by."""
+    packed, best, widest = cells.sums[0, cells.span], 1, 0.0
+    for channel in range(1, len(cells.sums) if len(cells.sums) > 2 + criterion.of_classes else 0):
+        own, spread = cells.sums[channel, cells.span], 0.0
+        share = own[-1] / max(_weight(packed[-1], criterion), 1.0)
+        for cell in range(len(own)):
+            weight = _weight(in_cell(packed, cell), criterion)
+            spread += (in_cell(own, cell) - share * weight) ** 2 / max(weight, 1.0)
+        if spread > widest * (1 + 1e-9):
+            best, widest = channel, spread
+    return best
+
+
+@inner
 def _best_ranked(
-    cells: Cells, aside: int, by_count: int, criterion: Criterion, least: float
+    cells: CellSums, aside: int, by_count: int, criterion: Criterion, least: float
 ) -> int:
     """The flags are 0 or -1. With `aside`, missing values are taken out of the left side."""
     packed, rows, best = cells.sums[0, cells.span], (1 << criterion.count_bits) - 1, 0
@@ -82,11 +102,8 @@ def _best_ranked(
             gain = _variance_gain(cells, start, aside, sides, criterion)
         else:
             gain = _other_gain(cells, start, aside, sides, criterion)
-        allowed = (
-            (cut < len(packed))
-            & (gain > -np.inf)
-            & (min(sides[0], sides[1]) >= criterion.min_weight)
-        )
+        allowed = (cut < len(packed)) & (gain > -np.inf)
+        allowed &= min(sides[0], sides[1]) >= criterion.min_weight
         allowed &= min(left & rows, (whole - left) & rows) >= criterion.min_rows
         place = (left & rows & by_count) | (cut & ~by_count)
         best = max(best, where(allowed, ranked(max(gain, least), place << 1), 0))
@@ -94,7 +111,9 @@ def _best_ranked(
 
 
 @inner
-def _variance_gain(cells: Cells, start: int, aside: int, sides: Any, criterion: Criterion) -> Any:
+def _variance_gain(
+    cells: CellSums, start: int, aside: int, sides: Any, criterion: Criterion
+) -> Any:
     n_needed, gain = channels_needed(len(cells.sums), criterion), 0.0
     for channel in range(1, n_needed):
         left, right = _sides(cells, channel, start, aside)
@@ -105,28 +124,25 @@ def _variance_gain(cells: Cells, start: int, aside: int, sides: Any, criterion: 
 
 
 @inner
-def _other_gain(cells: Cells, start: int, aside: int, sides: Any, criterion: Criterion) -> Any:
+def _other_gain(cells: CellSums, start: int, aside: int, sides: Any, criterion: Criterion) -> Any:
     gain = most_left = most_right = most = 0.0
     empty = 0.0 if criterion.of_classes else -np.inf  # no Poisson mean may be 0
     for channel in range(1, len(cells.sums)):
         left, right = _sides(cells, channel, start, aside)
         if criterion.kind == ERROR:
-            most_left, most_right, most = (
-                max(most_left, left),
-                max(most_right, right),
-                max(most, left + right),
-            )
+            most_left = max(most_left, left)
+            most_right = max(most_right, right)
+            most = max(most, left + right)
             gain = most_left + most_right - most
         elif cells.sums[channel, cells.span][-1]:
             share = (left + right) / (sides[0] + sides[1])
-            gain += _surprise(left, share * sides[0], empty) + _surprise(
-                right, share * sides[1], empty
-            )
+            left_term = _surprise(left, share * sides[0], empty)
+            gain += left_term + _surprise(right, share * sides[1], empty)
     return gain
 
 
 @inner
-def _sides(cells: Cells, channel: int, start: int, aside: int) -> tuple[Any, Any]:
+def _sides(cells: CellSums, channel: int, start: int, aside: int) -> tuple[Any, Any]:
     own = cells.sums[channel, cells.span]
     left = load(own, start) - (own[MISSING_BIN] & aside)
     return small_int_to_float(left), small_int_to_float(own[-1] - left)
@@ -140,23 +156,3 @@ def _surprise(found: Any, expected: Any, empty: float) -> Any:
 @inner
 def _weight(packed: Any, criterion: Criterion) -> Any:
     return small_int_to_float(packed >> criterion.count_bits)
-
-
-@inner
-def in_cell(cumulative: Ints, cell: int) -> int:
-    return cumulative[cell] - (cumulative[cell - 1] if cell else 0)
-
-
-@shared
-def telling_channel(cells: Cells, criterion: Criterion) -> int:
-    """The channel whose means differ most between cells: the one to order levels by."""
-    packed, best, widest = cells.sums[0, cells.span], 1, 0.0
-    for channel in range(1, len(cells.sums) if len(cells.sums) > 2 + criterion.of_classes else 0):
-        own, spread = cells.sums[channel, cells.span], 0.0
-        share = own[-1] / max(_weight(packed[-1], criterion), 1.0)
-        for cell in range(len(own)):
-            weight = _weight(in_cell(packed, cell), criterion)
-            spread += (in_cell(own, cell) - share * weight) ** 2 / max(weight, 1.0)
-        if spread > widest * (1 + 1e-9):
-            best, widest = channel, spread
-    return best

@@ -17,7 +17,7 @@ from fastboost.jit.simd import as_int, lowest_bit
 from fastboost.jit.simd.wide_lanes import LANES, load, mask_of, store, to_float32, where
 from fastboost.model.forest import Forest
 from fastboost.model.model import Model
-from fastboost.model.trees import NODE, Trees
+from fastboost.model.trees import NO_TREES
 from fastboost.vision.features import (
     Integrals,
     feature_sum,
@@ -40,7 +40,7 @@ VOTE = np.dtype(
 )
 
 
-class Verdict(NamedTuple):
+class WindowScores(NamedTuple):
     scores: Floats  # [window]: the whole forest's
     margins: Floats  # [window]: its last lead if it passes every stage, else all its shortfalls
 
@@ -54,7 +54,7 @@ class Stages(NamedTuple):
     thresholds: Array  # [stage], float32: what the score so far must exceed
 
 
-class Sums(NamedTuple):
+class ScanSums(NamedTuple):
     """Scratch space. Rows have `LANES` columns to spare."""
 
     integral: Array  # [y + 1, x + 1], int32
@@ -75,9 +75,9 @@ class Cascade:
     @classmethod
     def empty(cls, shape: tuple[int, int]) -> Self:
         """One with no stages, which every window passes."""
-        none, roots = np.empty(0, np.int64), np.zeros(1, np.int64)
-        trees = Trees(np.empty(0, NODE), np.empty((0, 1)), roots, none, np.empty(0, np.uint64))
-        return cls(shape, Forest(np.zeros(1), trees, 1, 0), none.reshape(0, 5), none, np.empty(0))
+        none = np.empty(0, np.int64)
+        forest = Forest(np.zeros(1), NO_TREES, 1, 0)
+        return cls(shape, forest, none.reshape(0, 5), none, np.empty(0))
 
     def followed_by(self, stumps: Forest, features: Ints, threshold: float) -> Self:
         """With one more stage, whose stumps split on these features."""
@@ -93,9 +93,9 @@ class Cascade:
         return replace(self, forest=forest, thresholds=self.thresholds * factor)
 
     @classmethod
-    def of_model(cls, fitted: Model) -> Self:
+    def of_model(cls, model: Model) -> Self:
         """Check all that a scan relies on, since the model may come from a file."""
-        forest, extras = fitted.forest, fitted.record.extras
+        forest, extras = model.forest, model.record.extras
         shape, ends, thresholds = extras["shape"], extras["ends"], extras["thresholds"]
         if shape.shape != (2,) or not np.isin(shape, np.arange(MIN_SIDE, MAX_AREA)).all():
             raise ValueError("invalid window")
@@ -119,10 +119,10 @@ class Cascade:
     def table(self, windows: Floats) -> DenseTable:
         return DenseTable.of_matrix(Integrals(normalize_contrast(windows)).values(self.features).T)
 
-    def judge(self, windows: Floats, n_threads: int) -> Verdict:
+    def score(self, windows: Floats, n_threads: int) -> WindowScores:
         """Score windows with every stump, so that rejected ones are ranked as well."""
         if len(self.ends) == 0:
-            return Verdict(np.zeros(len(windows)), np.ones(len(windows)))
+            return WindowScores(np.zeros(len(windows)), np.ones(len(windows)))
 
         def stage_scores(span: tuple[int, int]) -> Floats:
             votes = self.forest.predictions(self.table(windows[slice(*span)]), 1)
@@ -131,15 +131,16 @@ class Cascade:
         parts = map_threads(stage_scores, spans(len(windows), _WINDOWS_AT_ONCE), n_threads)
         scores = np.concatenate([np.empty((0, len(self.ends))), *parts])
         # Each stage's lead in units of its votes' spread, so that no stage outweighs the rest.
-        spreads = np.sqrt(np.cumsum(self._stumps[1]["low"].astype(np.float64) ** 2))
+        _, stump_votes = self._stumps
+        spreads = np.sqrt(np.cumsum(stump_votes["low"].astype(np.float64) ** 2))
         leads = (scores - self.thresholds) / spreads[self.ends - 1]
         margins = np.where(leads.min(axis=1) > 0, leads[:, -1], leads.clip(max=0).sum(axis=1))
         is_blank = (windows == windows[:, :1, :1]).all(axis=(1, 2))  # a scan skips these
         margins[is_blank] = np.minimum(margins[is_blank], -1)
-        return Verdict(scores[:, -1], margins)
+        return WindowScores(scores[:, -1], margins)
 
     def passing(self, windows: Floats, n_threads: int) -> Floats:
-        return windows[self.judge(windows, n_threads).margins > 0]
+        return windows[self.score(windows, n_threads).margins > 0]
 
     def for_scan(self, row_step: int) -> Stages:
         """For an integral image whose rows are this long."""
@@ -159,7 +160,12 @@ class Cascade:
 
 @kernel
 def scan(
-    pixels: Array, stages: Stages, least_deviation: float, sums: Sums, places: Array, scores: Array
+    pixels: Array,
+    stages: Stages,
+    least_deviation: float,
+    sums: ScanSums,
+    places: Array,
+    scores: Array,
 ) -> int:
     """List the windows that pass every stage, as `y * image width + x`. Return their number."""
     n_columns, count = pixels.shape[1] - stages.width + 1, 0
@@ -182,7 +188,7 @@ def scan(
 
 
 @inner
-def _integrate(pixels: Array, y: int, sums: Sums) -> None:
+def _integrate(pixels: Array, y: int, sums: ScanSums) -> None:
     above, row = sums.integral[y - 1], sums.integral[y]
     squares_above = sums.squares[(y - 1) % len(sums.squares)]
     squares = sums.squares[y % len(sums.squares)]
@@ -194,7 +200,7 @@ def _integrate(pixels: Array, y: int, sums: Sums) -> None:
 
 
 @inner
-def _measure_contrast(stages: Stages, top: int, n_columns: int, sums: Sums) -> None:
+def _measure_contrast(stages: Stages, top: int, n_columns: int, sums: ScanSums) -> None:
     bottom, width, area = top + stages.height, np.uint64(stages.width), stages.height * stages.width
     upper, lower, share = sums.integral[top], sums.integral[bottom], np.float32(1 / area)
     upper_squares = sums.squares[top % len(sums.squares)]
@@ -214,7 +220,7 @@ def _between(upper: Array, lower: Array, left: Any, right: Any) -> int:
 
 
 @inner
-def _survivors(stages: Stages, sums: Sums, top: int, x: int, alive: Any) -> Any:
+def _survivors(stages: Stages, sums: ScanSums, top: int, x: int, alive: Any) -> Any:
     """Narrow a mask of windows to those that pass every stage, and store their scores."""
     mean, deviation, score = load(sums.means, x), load(sums.deviations, x), np.float32(0)
     window, first = top * sums.integral.shape[1] + x, np.uint64(0)

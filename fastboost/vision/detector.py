@@ -18,10 +18,8 @@ from fastboost.parameters import check_parameters, draw_seed, parameter
 from fastboost.vision.cascade import MAX_AREA, MIN_SIDE, Cascade
 from fastboost.vision.features import normalize_contrast
 from fastboost.vision.pixels import read_image, read_windows
-from fastboost.vision.pyramid import MIN_CONTRAST, scales_between
-from fastboost.vision.search import find_windows, merge
-from fastboost.vision.stage import Goal
-from fastboost.vision.training import CascadeSettings, train, usual_detection_rate
+from fastboost.vision.search import MIN_CONTRAST, find_windows, merge, scales_between
+from fastboost.vision.training import CascadeSettings, Goal, train, usual_detection_rate
 
 _RATES = "detection_rate", "false_alarm_rate"
 _CASCADES = WeakKeyDictionary[Model, Cascade]()  # each is checked and laid out once
@@ -89,27 +87,23 @@ class CascadeDetector(Estimator, public="fastboost.vision"):
         rate = usual_detection_rate(int(labels.sum())) if rate == "auto" else rate
         goal = Goal(float(rate), float(self.false_alarm_rate), int(self.max_stumps))
         sizes = int(self.max_windows), int(self.max_features)
-        plan = CascadeSettings(
-            self.max_stages, goal, *sizes, draw_seed(self.random_state, True), threads_of(self)
-        )
+        seed = draw_seed(self.random_state, True)
+        settings = CascadeSettings(self.max_stages, goal, *sizes, seed, threads_of(self))
         with Progress(self.verbose, self.max_stages, unit="stage") as progress:
-            stages = train(windows, labels, images, plan, progress)
+            stages = train(windows, labels, images, settings, progress)
 
         cascade = stages[-1].cascade
         history = {n: np.concatenate([s.history[n] for s in stages]) for n in ("epsilon", "alpha")}
-        extras = cascade.extras() | {
-            n: np.array([getattr(s.gate, n) for s in stages]) for n in _RATES
-        }
+        rates = {n: np.array([getattr(s.gate, n) for s in stages]) for n in _RATES}
+        record = FitRecord(history, extras=cascade.extras() | rates)
         schema = Schema(cascade.forest.n_features, None, False, {})
-        self._model = Model(
-            schema, cascade.forest, IDENTITY, record=FitRecord(history, extras=extras)
-        )
+        self._model = Model(schema, cascade.forest, IDENTITY, record=record)
         return self
 
     def decision_function(self, windows: Any) -> Floats:
         """A score for each window, which is above 0 if it passes every stage."""
         cascade = self._cascade
-        return cascade.judge(read_windows(windows, cascade.shape), threads_of(self)).margins
+        return cascade.score(read_windows(windows, cascade.shape), threads_of(self)).margins
 
     def predict(self, windows: Any) -> Bools:
         """Whether each window passes every stage."""

@@ -34,17 +34,10 @@ def haar_features(height: int, width: int) -> Ints:
     integer(1).check("width", width)
     parts = []
     for kind, (n_columns, n_rows) in enumerate(CELLS):
-        y, x, tall, wide = np.nonzero(
-            _fits(height, n_rows)[:, None, :, None] & _fits(width, n_columns)[:, None, :]
-        )
+        fits = _fits(height, n_rows)[:, None, :, None] & _fits(width, n_columns)[:, None, :]
+        y, x, tall, wide = np.nonzero(fits)
         parts.append(np.column_stack([np.full_like(x, kind), x, y, wide, tall]))
     return np.concatenate(parts, dtype=np.int64)
-
-
-def _fits(length: int, n_cells: int) -> Bools:
-    """[start, size]: whether that many equal cells fill the size and end within the length."""
-    start, size = np.ogrid[: int(length), : int(length) + 1]
-    return (size > 0) & (size % n_cells == 0) & (start + size <= length)
 
 
 def read_features(features: Any, height: int, width: int) -> Ints:
@@ -104,12 +97,6 @@ def rectangle_sum(integral: Array, at: int, along: int, across: int) -> Any:
     return load(integral, at + along + across) - load(integral, at + along) - near
 
 
-@inner
-def _second_less_first(integral: Array, at: int, along: int, across: int) -> Any:
-    second = rectangle_sum(integral, at + along, along, across)
-    return second - rectangle_sum(integral, at, along, across)
-
-
 @kernel
 def read_haar_values(integrals: Floats, features: Array, spare: Floats, out: Floats) -> None:
     """Fill `out[feature, window]` from `integrals[block of windows, corner * LANES + lane]`."""
@@ -136,10 +123,6 @@ def normalize_contrast(windows: Any) -> Floats:
     flat -= flat.mean(axis=1, keepdims=True)
     _divide(flat, np.sqrt(np.einsum("ij,ij->i", flat, flat) / flat.shape[1]))
     return result
-
-
-def _divide(rows: Floats, divisors: Floats) -> None:
-    rows /= np.where(divisors > 0, divisors, 1)[:, None]
 
 
 def integral_images(windows: Any) -> Floats:
@@ -173,3 +156,19 @@ class Integrals:
         placed = place(features, self._row_step, LANES)
         read_haar_values(self._blocks, placed, np.empty(LANES), values)
         return values
+
+
+def _fits(length: int, n_cells: int) -> Bools:
+    """[start, size]: whether that many equal cells fill the size and end within the length."""
+    start, size = np.ogrid[: int(length), : int(length) + 1]
+    return (size > 0) & (size % n_cells == 0) & (start + size <= length)
+
+
+@inner
+def _second_less_first(integral: Array, at: int, along: int, across: int) -> Any:
+    second = rectangle_sum(integral, at + along, along, across)
+    return second - rectangle_sum(integral, at, along, across)
+
+
+def _divide(rows: Floats, divisors: Floats) -> None:
+    rows /= np.where(divisors > 0, divisors, 1)[:, None]

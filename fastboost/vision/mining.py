@@ -13,7 +13,7 @@ from fastboost.jit import map_threads
 from fastboost.vision.cascade import Cascade
 from fastboost.vision.features import normalize_contrast
 from fastboost.vision.pixels import WHITE, read_image, warp
-from fastboost.vision.pyramid import Pyramid, scales_between
+from fastboost.vision.search import Pyramid, scales_between
 
 _N_TURNS = 16
 _MISSES_TRIED = 4  # for each false alarm wanted
@@ -60,56 +60,15 @@ class Miner:
             # A share for each image, so that a large one does not crowd out the rest.
             search = partial(_alarms_in, cascade, turn, math.ceil(2 * lacking / len(images)))
             jobs = list(zip(images, generator.spawn(len(images)), strict=True))
-            windows, lots = _joined(map_threads(search, jobs, self._n_threads))
-            kept = generator.permutation(len(lots))[:lacking]
-            found.append(Alarms(normalize_contrast(windows[kept]), lots[kept]))
+            alarms = _joined(map_threads(search, jobs, self._n_threads))
+            kept = generator.permutation(len(alarms.lots))[:lacking]
+            found.append(Alarms(normalize_contrast(alarms.windows[kept]), alarms.lots[kept]))
             lacking -= len(kept)
         if lacking:  # last, since they would lengthen the early stages, which set the speed
             misses = near_misses(self._objects, _MISSES_TRIED * count, generator)
             misses = cascade.passing(misses, self._n_threads)[:lacking]
             found.append(Alarms(misses, generator.random(len(misses))))
         return _joined(found)
-
-
-def _joined(parts: list[Alarms]) -> Alarms:
-    return Alarms(*map(np.concatenate, zip(*parts, strict=True)))
-
-
-def _alarms_in(
-    cascade: Cascade, turn: int, most: int, job: tuple[Array, np.random.Generator]
-) -> Alarms:
-    """A uniform sample of one image's false alarms at every scale."""
-    image, generator = _turned(job[0], turn), job[1]
-    largest = min(np.divide(image.shape, cascade.shape))
-    least = max(min(_SCALE_STEP, largest), 1) ** generator.random()  # new scales each time
-    pyramid = Pyramid(image, cascade, scales_between(least, largest, _SCALE_STEP))
-    patches = generator.random([side // _PATCH + 1 for side in image.shape])
-    found, counts = [Alarms(np.empty((0, *cascade.shape), np.uint16), np.empty(0))], [0]
-    for band in pyramid.bands:
-        hits = pyramid.search(band)
-        kept = generator.choice(len(hits.x), min(len(hits.x), most), replace=False)
-        y, x = hits.y[kept], hits.x[kept]
-        patch = (np.array([y + band.top, x]) * band.scale // _PATCH).astype(np.intp)
-        found.append(Alarms(sliding_window_view(hits.pixels, cascade.shape)[y, x], patches[*patch]))
-        counts.append(len(hits.x))
-    drawn = generator.choice(sum(counts), min(sum(counts), most), replace=False)
-    shares = np.bincount(np.cumsum(counts).searchsorted(drawn, "right"), minlength=len(counts))
-    return _joined([Alarms(w[:n], lots[:n]) for (w, lots), n in zip(found, shares, strict=True)])
-
-
-def _turned(image: Array, turn: int) -> Array:
-    """The four bits of `turn` mirror, upend, transpose and invert it."""
-    image = image[:: -1 if turn & 2 else 1, :: -1 if turn & 1 else 1]
-    image = np.ascontiguousarray(image.T if turn & 4 else image)
-    return WHITE - image if turn & 8 else image
-
-
-def _mosaic(windows: Floats) -> Array:
-    """Windows side by side: a background for those who have few or none."""
-    side, (height, width) = math.isqrt(min(len(windows), _MOSAIC_TILES)), windows.shape[1:]
-    tiles = windows[np.linspace(0, len(windows) - 1, side**2).astype(np.intp)].clip(-4, 4)
-    rows = tiles.reshape(side, side, height, width).transpose(0, 2, 1, 3)
-    return read_image(rows.reshape(side * height, side * width))
 
 
 def jittered(windows: Floats, count: int, generator: np.random.Generator) -> Floats:
@@ -138,6 +97,47 @@ def near_misses(windows: Floats, count: int, generator: np.random.Generator) -> 
     height, width = np.multiply(windows.shape[1:], _MISS_SHIFT)
     moved = _warped(copies, np.exp(_MISS_LOG_SCALE * log_scale), width * x, height * y)
     return normalize_contrast(moved[:, 1:-1, 1:-1])
+
+
+def _joined(parts: list[Alarms]) -> Alarms:
+    return Alarms(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _alarms_in(
+    cascade: Cascade, turn: int, most: int, job: tuple[Array, np.random.Generator]
+) -> Alarms:
+    """A uniform sample of one image's false alarms at every scale."""
+    image, generator = _turned(job[0], turn), job[1]
+    largest = min(np.divide(image.shape, cascade.shape))
+    least = max(min(_SCALE_STEP, largest), 1) ** generator.random()  # new scales each time
+    pyramid = Pyramid(image, cascade, scales_between(least, largest, _SCALE_STEP))
+    patches = generator.random([side // _PATCH + 1 for side in image.shape])
+    found, counts = [Alarms(np.empty((0, *cascade.shape), np.uint16), np.empty(0))], [0]
+    for band in pyramid.bands:
+        hits = pyramid.search(band)
+        kept = generator.choice(len(hits.x), min(len(hits.x), most), replace=False)
+        y, x = hits.y[kept], hits.x[kept]
+        patch = (np.array([y + band.top, x]) * band.scale // _PATCH).astype(np.intp)
+        found.append(Alarms(sliding_window_view(hits.pixels, cascade.shape)[y, x], patches[*patch]))
+        counts.append(len(hits.x))
+    drawn = generator.choice(sum(counts), min(sum(counts), most), replace=False)
+    shares = np.bincount(np.cumsum(counts).searchsorted(drawn, "right"), minlength=len(counts))
+    return _joined([Alarms(a.windows[:n], a.lots[:n]) for a, n in zip(found, shares, strict=True)])
+
+
+def _turned(image: Array, turn: int) -> Array:
+    """The four bits of `turn` mirror, upend, transpose and invert it."""
+    image = image[:: -1 if turn & 2 else 1, :: -1 if turn & 1 else 1]
+    image = np.ascontiguousarray(image.T if turn & 4 else image)
+    return WHITE - image if turn & 8 else image
+
+
+def _mosaic(windows: Floats) -> Array:
+    """Windows side by side: a background for those who have few or none."""
+    side, (height, width) = math.isqrt(min(len(windows), _MOSAIC_TILES)), windows.shape[1:]
+    tiles = windows[np.linspace(0, len(windows) - 1, side**2).astype(np.intp)].clip(-4, 4)
+    rows = tiles.reshape(side, side, height, width).transpose(0, 2, 1, 3)
+    return read_image(rows.reshape(side * height, side * width))
 
 
 def _warped(windows: Floats, turn: Array, x: Floats, y: Floats) -> Floats:

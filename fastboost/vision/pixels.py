@@ -52,29 +52,6 @@ def read_image(image: Any, name: str = "image") -> Array:
     return grey.astype(np.uint16)
 
 
-def _numbers(given: Any, name: str) -> Array:
-    try:
-        array = np.asarray(given)
-    except ValueError as error:
-        raise ValueError(f"{name} must be one array, but its parts differ in size.") from error
-    if array.dtype.kind not in "buif":
-        advice = " Read the file into an array first." if isinstance(given, str) else ""
-        raise TypeError(
-            f"{name} must be an array of real numbers; got {type(given).__name__} of "
-            f"{array.dtype}.{advice}"
-        )
-    return array
-
-
-def _check_finite(array: Array, name: str) -> None:
-    if array.dtype.kind == "f" and not np.isfinite(array).all():
-        place = np.argwhere(~np.isfinite(array))[0]
-        raise ValueError(
-            f"{name} has {array[tuple(place)]} at {tuple(place[:2].tolist())}, but pixels must "
-            "be finite. Fill such pixels in, for example with the mean of the others."
-        )
-
-
 @kernel
 def resize(
     image: Array, factor: float, top: int, starts: Indices, scratch: Array, out: Array
@@ -102,18 +79,6 @@ def resize(
             row[x] = np.int32(value)
 
 
-@inner
-def _covered(
-    new: int, factor: float, length: int
-) -> tuple[int, np.float32, np.float32, np.float32]:
-    """The first old pixel under a new one, and the shares of it and the next two."""
-    span = max(factor, 1.0)  # to enlarge, this interpolates
-    start = max(min((new + 0.5) * factor - span / 2, length - span), 0.0)
-    first = int(start)
-    near, far = (first + 1 - start) / span, max(start + span - first - 2, 0.0) / span
-    return first, np.float32(near), np.float32(1 - near - far), np.float32(far)
-
-
 @kernel
 def warp(windows: Floats, moves: Floats, out: Floats) -> None:
     """Read each window through its (cosine, sine, x shift, y shift), about its centre."""
@@ -130,6 +95,41 @@ def warp(windows: Floats, moves: Floats, out: Floats) -> None:
                 upper = window[top, left] * (1 - across) + window[top, left + 1] * across
                 lower = window[top + 1, left] * (1 - across) + window[top + 1, left + 1] * across
                 out[k, row, column] = upper * (1 - along) + lower * along
+
+
+def _numbers(given: Any, name: str) -> Array:
+    try:
+        array = np.asarray(given)
+    except ValueError as error:
+        raise ValueError(f"{name} must be one array, but its parts differ in size.") from error
+    if array.dtype.kind not in "buif":
+        advice = " Read the file into an array first." if isinstance(given, str) else ""
+        raise TypeError(
+            f"{name} must be an array of real numbers; got {type(given).__name__} of "
+            f"{array.dtype}.{advice}"
+        )
+    return array
+
+
+def _check_finite(array: Array, name: str) -> None:
+    if array.dtype.kind == "f" and not np.isfinite(array).all():
+        place = np.argwhere(~np.isfinite(array))[0]
+        raise ValueError(
+            f"{name} has {array[tuple(place)]} at {tuple(place[:2].tolist())}, but pixels must "
+            "be finite. Fill such pixels in, for example with the mean of the others."
+        )
+
+
+@inner
+def _covered(
+    new: int, factor: float, length: int
+) -> tuple[int, np.float32, np.float32, np.float32]:
+    """The first old pixel under a new one, and the shares of it and the next two."""
+    span = max(factor, 1.0)  # to enlarge, this interpolates
+    start = max(min((new + 0.5) * factor - span / 2, length - span), 0.0)
+    first = int(start)
+    near, far = (first + 1 - start) / span, max(start + span - first - 2, 0.0) / span
+    return first, np.float32(near), np.float32(1 - near - far), np.float32(far)
 
 
 @inner

@@ -9,8 +9,7 @@ from matplotlib.patches import Rectangle
 
 from fastboost.arrays import Array, Floats, Ints
 from fastboost.parameters import integer
-from fastboost.plotting.display import Display, Panels
-from fastboost.plotting.reading import read_model
+from fastboost.plotting.display import Display, Panels, read_model
 from fastboost.vision.detector import CascadeDetector
 from fastboost.vision.features import CELLS
 from fastboost.vision.pixels import read_image, read_windows

@@ -201,7 +201,7 @@ def test_a_checkpoint_resumes_an_automatic_fit(n_classes, tmp_path):
 def test_a_callback_sees_each_round_and_ends_the_fit_there(default):
     seen = []
     model = GradientBoostingRegressor(random_state=0)
-    model.fit(*shop(), callback=lambda round_, figures: seen.append(figures) or round_ == 17)
+    model.fit(*shop(), callback=lambda round_, metrics: seen.append(metrics) or round_ == 17)
     assert [f["train_loss"] for f in seen] == default.history_["train_loss"][:17].tolist()
     assert_array_equal(model.predict(shop()[0]), list(default.staged_predict(shop()[0]))[16])
 

@@ -304,7 +304,7 @@ def test_what_the_gpu_lacks_is_refused_before_the_table_is_read(options, cause):
 
 
 def test_too_little_memory_is_refused_before_any_work(monkeypatch):
-    monkeypatch.setattr("fastboost.jit.gpu.machine.free_bytes", lambda: 1e8)
+    monkeypatch.setattr("fastboost.jit.gpu.free_bytes", lambda: 1e8)
     monkeypatch.delattr("fastboost.data.dataset.Dataset.fit_bins")
     with pytest.raises(MemoryError, match=r"but 0\.1 GB is free"):
         regressor(device="cuda")().fit(*table())

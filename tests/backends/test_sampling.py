@@ -14,7 +14,7 @@ AUTO = {"subsample": "auto", "n_estimators": 3, "max_leaf_nodes": 4, "random_sta
 
 @pytest.mark.parametrize("seed", range(3))
 def test_it_is_the_references(seed):
-    X, y = awkward(seed, n_rows=7_500)  # the last round needs too many rows to be thinned
+    X, y = awkward(seed, n_rows=7_500)  # the last round needs too many rows to be sampled
     options = [
         {},
         {"monotonic_cst": {0: 1}, "l1_regularization": 3.0},
@@ -52,12 +52,12 @@ def test_it_costs_next_to_no_accuracy():
     X, y = plain(200_000, 6)
     y = y + X[:, 1] * X[:, 2] > 0
     settings = AUTO | {"n_estimators": 40, "max_leaf_nodes": 8}
-    thinned, whole = (
+    sampled, whole = (
         GradientBoostingClassifier(**settings | {"subsample": rate}).fit(X, y)
         for rate in ("auto", 1.0)
     )
-    assert thinned.train_score_[-1] != whole.train_score_[-1]
-    assert thinned.train_score_[-1] == pytest.approx(whole.train_score_[-1], rel=0.03)
+    assert sampled.train_score_[-1] != whole.train_score_[-1]
+    assert sampled.train_score_[-1] == pytest.approx(whole.train_score_[-1], rel=0.03)
 
 
 def test_noise_among_many_levels_does_not_take_over_small_trees():
@@ -109,8 +109,8 @@ def test_a_constant_target_has_no_gradient_to_sample_by():
 @pytest.mark.parametrize(("n_rows", "learner"), [(3000, None), (50_000, Ridge())])
 def test_small_tables_and_other_learners_keep_every_row(n_rows, learner):
     X, y = plain(n_rows)
-    thinned, whole = (
+    sampled, whole = (
         GradientBoostingRegressor(n_estimators=2, estimator=learner, subsample=rate).fit(X, y)
         for rate in ("auto", 1.0)
     )
-    assert_array_equal(thinned.predict(X), whole.predict(X))
+    assert_array_equal(sampled.predict(X), whole.predict(X))

@@ -137,8 +137,8 @@ def test_a_warm_start_that_cannot_go_on_is_refused():
 def test_a_callback_sees_each_round_and_can_stop(gradient):
     X, y, seen = *plain(), []
 
-    def stop_at_four(round_, figures):
-        seen.append(figures["train_loss"])
+    def stop_at_four(round_, metrics):
+        seen.append(metrics["train_loss"])
         return round_ == 4
 
     assert_array_equal(

@@ -18,8 +18,7 @@ from sklearn.base import clone
 from tables import awkward, classes, plain
 
 import fastboost
-from fastboost.dask import GradientBoostingClassifier, GradientBoostingRegressor
-from fastboost.dask import worker as share
+from fastboost.dask import GradientBoostingClassifier, GradientBoostingRegressor, shard
 
 X, Y = orders()
 TARGET = beside(X, Y)
@@ -79,7 +78,7 @@ def test_settings_and_weights_give_the_local_model(settings):
 
 
 def test_sampling_by_gradient_draws_the_same_rows():
-    X, y = plain(24_000)  # enough for the first two rounds to be thinned
+    X, y = plain(24_000)  # enough for the first two rounds to be sampled
     settings = BRIEF | {"subsample": "auto", "max_leaf_nodes": 6, "early_stopping": True}
     model = check(GradientBoostingClassifier(**settings), X, classes(y, 3), np.linspace(0, 1, 8))
     unsampled = clone(model.to_local()).set_params(subsample=1.0).fit(X, classes(y, 3))
@@ -185,9 +184,9 @@ def test_parquet_trains_with_bins_in_files(tmp_path, client):
     table, model = dd.read_parquet(tmp_path), GradientBoostingRegressor(**BRIEF)
 
     def limit(bins):
-        share._MOST_RESIDENT_BINS, share._MOST_SHARD_ROWS = bins
+        shard._MOST_RESIDENT_BINS, shard._MOST_SHARD_ROWS = bins
 
-    usual = share._MOST_RESIDENT_BINS, share._MOST_SHARD_ROWS
+    usual = shard._MOST_RESIDENT_BINS, shard._MOST_SHARD_ROWS
     client.run(limit, (0, 512))
     try:
         model.fit(table.drop(columns="target"), table["target"])

@@ -13,7 +13,7 @@ from sklearn.base import clone
 from tables import classes, plain
 
 from fastboost.dask import GradientBoostingClassifier, GradientBoostingRegressor
-from fastboost.dask.workers import Shares
+from fastboost.dask.placement import Workers
 
 X, Y = orders()
 Y = beside(X, Y)
@@ -34,7 +34,7 @@ def client(cluster):
         yield client
 
 
-def kill_a_holder(client):
+def kill_a_worker(client):
     """Its nanny starts another."""
     found = client.run(lambda dask_worker: (len(dask_worker.state.actors), os.getpid()))
     os.kill(max(found.values())[1], getattr(signal, "SIGKILL", signal.SIGTERM))
@@ -53,14 +53,14 @@ def assert_freed(client):
 
 
 def test_a_worker_killed_within_a_tree_costs_only_time(client, monkeypatch, caplog):
-    ask, calls = Shares.ask, itertools.count()
+    ask, calls = Workers.ask, itertools.count()
 
-    def ask_and_kill(self, *questions):
+    def ask_and_kill(self, *requests):
         if next(calls) == 25:
-            kill_a_holder(client)
-        return ask(self, *questions)
+            kill_a_worker(client)
+        return ask(self, *requests)
 
-    monkeypatch.setattr(Shares, "ask", ask_and_kill)
+    monkeypatch.setattr(Workers, "ask", ask_and_kill)
     settings = {"n_estimators": 6, "subsample": 0.7, "early_stopping": True, "random_state": 0}
     model = GradientBoostingRegressor(**settings, client=client).fit(spread(X), spread(Y))
     assert "Rebuilding" in caplog.text
@@ -77,7 +77,7 @@ def test_an_automatic_fit_to_a_persisted_table_survives_too(client, caplog):
 
     def kill(round_, _):
         if round_ == 2:
-            kill_a_holder(client)
+            kill_a_worker(client)
 
     model.fit(client.persist(spread(X)), labels, callback=kill)
     assert "Rebuilding" in caplog.text

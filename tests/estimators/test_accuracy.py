@@ -57,6 +57,6 @@ def test_fewer_bins_for_mostly_zero_features_keep_their_long_tails(min_rows, mon
     def error():
         return np.mean((model.fit(X[:4000], y[:4000]).predict(X[4000:]) - y[4000:]) ** 2)
 
-    thinned = error()
+    reduced = error()
     monkeypatch.setattr("fastboost.data.binning._SPARSE_SHARE", 0.0)
-    assert thinned < 1.05 * error()
+    assert reduced < 1.05 * error()

@@ -281,10 +281,10 @@ def test_an_explanation_has_names_levels_and_its_own_base():
 
 def test_what_has_no_exact_values_is_refused():
     median = fb.AdaBoostRegressor(**SMALL).fit(X, Y)
-    foreign = fb.AdaBoostClassifier(estimator=LogisticRegression(), n_estimators=2).fit(
+    external = fb.AdaBoostClassifier(estimator=LogisticRegression(), n_estimators=2).fit(
         Y[:, None], Y > 1
     )
-    for model, cause in (median, "weighted median"), (foreign, "not fastboost's trees"):
+    for model, cause in (median, "weighted median"), (external, "not fastboost's trees"):
         assert not hasattr(model, "expected_value_")
         with pytest.raises(ValueError, match=cause):
             model.shap_values(X)

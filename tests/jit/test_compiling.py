@@ -82,14 +82,14 @@ class Pair(NamedTuple):
 """
 
 
-@pytest.mark.parametrize("is_pinned", [False, True])
-def test_an_entry_follows_a_record_that_its_module_never_imports(modules, is_pinned):
-    method = f"total_{is_pinned}"  # Numba gives a method's name to one record only
-    text = KERNEL.format(f"x[0].{method}()" if is_pinned else f"x.{method}()")
+@pytest.mark.parametrize("is_in_list", [False, True])
+def test_an_entry_follows_a_record_that_its_module_never_imports(modules, is_in_list):
+    method = f"total_{is_in_list}"  # Numba gives a method's name to one record only
+    text = KERNEL.format(f"x[0].{method}()" if is_in_list else f"x.{method}()")
 
     def run(home, factor):
         pair = modules(home, RECORD.format(method=method, factor=factor)).Pair(1, 2)
-        return modules("caller", text).run, RecordList([pair]) if is_pinned else pair
+        return modules("caller", text).run, RecordList([pair]) if is_in_list else pair
 
     def is_kept(function, argument):
         cache, kinds = function._cache, (numba.typeof(argument),)

@@ -183,11 +183,11 @@ def test_ctrl_c_reaches_into_a_long_tree(monkeypatch):
     )
     grow_trees = builders._grow_trees
 
-    def interrupted(job_slots, pinned, *arguments):
+    def interrupted(job_slots, records, *arguments):
         time.sleep(0.1)  # until the main thread waits for this one
         signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
-        grow_trees(job_slots, pinned, *arguments)
-        sizes.append(np.count_nonzero(pinned[0].growth.tree["n_rows"]))
+        grow_trees(job_slots, records, *arguments)
+        sizes.append(np.count_nonzero(records[0].growth.tree["n_rows"]))
 
     interrupted.compile = grow_trees.compile
     monkeypatch.setattr(builders, "_grow_trees", interrupted)

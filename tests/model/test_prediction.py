@@ -31,7 +31,7 @@ def test_a_row_goes_down_more_trees_than_a_block_holds():
     model = GradientBoostingClassifier(n_estimators=200).fit(X, classes(y, 3))
     assert_array_equal(model.predict_proba(X[:1]), model.predict_proba(X)[:1])
     twin = copy.deepcopy(model._model.forest)
-    assert "_pinned" not in vars(twin)  # it holds the original's addresses
+    assert "_tree_records" not in vars(twin)  # it holds the original's addresses
 
 
 def test_a_row_takes_its_offset():

@@ -132,7 +132,7 @@ def test_gradient_boosting_on_more_levels_than_a_byte_holds(seed):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_gradient_boosting_on_bundled_features_and_several_panels(seed):
+def test_gradient_boosting_on_bundled_features_and_several_feature_groups(seed):
     rng = np.random.default_rng(seed)
     one_hot = np.eye(12)[rng.integers(12, size=1500)]
     X = np.column_stack([one_hot, rng.integers(0, 3, (1500, 6)), rng.integers(0, 140, (1500, 66))])

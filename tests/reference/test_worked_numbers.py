@@ -77,7 +77,7 @@ def test_gradient_boosting_on_four_points(library, rounds, scores, error):
 
 
 @pytest.mark.parametrize(
-    "learner", [None, DecisionTreeRegressor(max_depth=1)], ids=["own", "foreign"]
+    "learner", [None, DecisionTreeRegressor(max_depth=1)], ids=["own", "external"]
 )
 def test_the_line_search_sees_the_row_that_the_tree_did_not(learner):
     y, tree = (

@@ -1,4 +1,4 @@
-"""Random forests, their bootstrap samples, and their out-of-bag figures."""
+"""Random forests, their bootstrap samples, and their out-of-bag estimates."""
 
 import pickle
 
@@ -82,7 +82,7 @@ def test_shuffling_a_column_costs_what_it_explains():
     assert_allclose(model.fit(X, X[:, 2] > 0).oob_importances_, [0, 0, 1, 0], atol=0.02)
 
 
-def test_out_of_bag_figures_must_be_asked_for_and_need_a_bag():
+def test_out_of_bag_estimates_must_be_asked_for_and_need_a_bag():
     assert not hasattr(RandomForestRegressor(2).fit(*plain()), "oob_score_")
     with pytest.raises(ValueError, match="need bootstrap=True"):
         RandomForestRegressor(bootstrap=False, oob_score=True).fit(*plain())
@@ -122,7 +122,7 @@ def test_copies_of_a_column_share_its_importance():
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_walking_and_replaying_reach_the_same_leaves(seed, monkeypatch):
+def test_the_walk_and_the_vectorised_predictor_reach_the_same_leaves(seed, monkeypatch):
     X, y = awkward(seed, 1500)
     X, y = with_levels(X, y, seed, 300) if seed % 2 else (sparse.csr_array(X), y)
     model = RandomForestClassifier(
@@ -131,14 +131,14 @@ def test_walking_and_replaying_reach_the_same_leaves(seed, monkeypatch):
     model.fit(X, classes(y, 3))
     results = []
     for fewest in 1, 10**9:
-        monkeypatch.setattr(forest, "_FEWEST_REPLAYED_ROWS", fewest)
-        assert model._model.forest.replays(features_of(model, X)) == (fewest == 1)
+        monkeypatch.setattr(forest, "_FEWEST_VECTORISED_ROWS", fewest)
+        assert model._model.forest.is_vectorised(features_of(model, X)) == (fewest == 1)
         results.append(np.hstack([model.apply(X), model.predict_proba(X)]))
     assert_array_equal(*results)
 
 
 @pytest.mark.filterwarnings("ignore:Every tree drew")
-def test_a_warm_start_has_out_of_bag_figures_only_for_the_same_draws():
+def test_a_warm_start_has_out_of_bag_estimates_only_for_the_same_draws():
     X, y = plain()
     model = RandomForestRegressor(20, warm_start=True, random_state=0).fit(X, y)
     expected = RandomForestRegressor(20, oob_score=True, random_state=0).fit(X, y).oob_score_

@@ -117,8 +117,8 @@ def test_a_weighted_quantile_is_that_of_the_repeated_values(seed):
 
 
 @partial(kernel, cache=False)
-def screen_own_best(gradients, packed, node, units, limits):
-    """A feature's best rank, and whether it passes the screen for that and for a higher one."""
+def bound_own_best(gradients, packed, node, units, limits):
+    """A feature's best rank, and whether it passes the gain bound for that and for a higher one."""
     objective = gain.gain_params(units, limits)
     parent = gain.parent_of(node, objective)
     rank = gain.best_cut(gradients, packed, parent, None, objective)[0]
@@ -127,7 +127,7 @@ def screen_own_best(gradients, packed, node, units, limits):
 
 
 @pytest.mark.parametrize("seed", range(40))
-def test_the_screen_passes_a_features_best_cut_and_little_more(seed):
+def test_the_gain_bound_passes_a_features_best_cut_and_little_more(seed):
     rng, units = np.random.default_rng(seed), FixedPoint(2.0**30, 2.0**30, 12)
     counts = rng.integers(0, 4, 100)
     gradients = np.cumsum(counts * rng.normal(seed % 4, 1, 100) * 2**30).astype(np.int64)
@@ -141,13 +141,13 @@ def test_the_screen_passes_a_features_best_cut_and_little_more(seed):
         bound,
     )
     limits = TreeLimits(9, 9, 1, 0.0, 1, 0.0, 1.0, [0.0, 0.01][seed % 2], bound, 0.1)
-    own, higher = screen_own_best(gradients, packed, node, units, limits)
+    own, higher = bound_own_best(gradients, packed, node, units, limits)
     assert own
     assert not higher or bound < 1
 
 
 class NumpyRows:
-    """A second holder of rows behind the seam, with row lists and `np.add.at`."""
+    """A second backend, with row lists and `np.add.at`."""
 
     def __init__(self, X, binning, derivatives, units):
         self.first_bin, self.is_categorical, self.units = (
@@ -198,7 +198,7 @@ class NumpyRows:
 
 @pytest.mark.parametrize("table", ["dense", "sparse", "categorical"])
 @pytest.mark.parametrize(("seed", "n_threads"), [(0, 1), (1, 2), (2, 3), (3, 4)])
-def test_threads_and_a_numpy_holder_give_the_grower_the_same_integers(table, seed, n_threads):
+def test_threads_and_a_numpy_backend_give_the_grower_the_same_integers(table, seed, n_threads):
     X, y = awkward(seed, n_rows=30_011)
     X = np.hstack([X, awkward(seed + 9, n_rows=30_011)[0]])
     if table == "categorical":
@@ -221,20 +221,22 @@ def test_threads_and_a_numpy_holder_give_the_grower_the_same_integers(table, see
         max_step=10.0,
         learning_rate=0.1,
     )
-    sample = Dataset(encoded, classes(y).astype(np.uint16), None)
+    data = Dataset(encoded, classes(y).astype(np.uint16), None)
     objective, settings = OBJECTIVES["classifier"]["log_loss"](Task(1, 2)), TreeSettings(limits)
-    rows, grower = CpuBackend().load([sample], binning, objective, settings, n_threads)
+    rows, grower = CpuBackend().load([data], binning, objective, settings, n_threads)
     builder = rows.builders[0]
     with rows.pool:
         builder.scores[0, : len(y)] = before = np.random.default_rng(seed).normal(size=len(y))
         rows.compute_gradients()
         fast = np.frombuffer(grower.grow_trees(0)[0], GROWING_NODE)
         units = FixedPoint(*builder.scales[0], builder.count_bits)
-        holder = NumpyRows(columns, binning, builder.derivatives[0].reshape(-1, 2)[: len(y)], units)
+        backend = NumpyRows(
+            columns, binning, builder.derivatives[0].reshape(-1, 2)[: len(y)], units
+        )
         growth = make_growth(binning, settings, rows.features_by_task, rows.pool.job_slots)
-        slow = growth.tree[: grow.py_func(holder, growth, 0, 0)]
+        slow = growth.tree[: grow.py_func(backend, growth, 0, 0)]
 
     assert len(fast) == 2 * limits.max_leaves - 1
     for field in "left", "gradient", "packed", "value":
         assert_array_equal(fast[field], slow[field])
-    assert_array_equal(builder.scores[0, : len(y)], before + holder.scores)
+    assert_array_equal(builder.scores[0, : len(y)], before + backend.scores)

@@ -14,7 +14,7 @@ from sklearn.metrics import roc_auc_score
 
 import fastboost
 from fastboost.model.io.file import read_state, write_state
-from fastboost.vision import CascadeDetector, pyramid
+from fastboost.vision import CascadeDetector, search
 from fastboost.vision.pixels import read_image
 from fastboost.vision.plotting import BoxDisplay, FeatureDisplay
 from fastboost.vision.search import find_windows, merge
@@ -133,8 +133,8 @@ def test_the_scan_agrees_with_the_forest_where_its_integral_wraps(weak):
 
     rows = [0, 1, *range(290, 320), len(scores) - 1]  # two bands meet among them
     windows = sliding_window_view(image, SHAPE)[rows].reshape(-1, *SHAPE)
-    verdict = weak._cascade.judge(windows, 1)
-    expected = verdict.scores * (verdict.margins > 0)
+    scored = weak._cascade.score(windows, 1)
+    expected = scored.scores * (scored.margins > 0)
     assert np.count_nonzero(expected) > 50
     assert np.count_nonzero(np.abs(scores[rows].ravel() - expected) > 1e-4) <= 2  # by rounding
 
@@ -144,7 +144,7 @@ def test_shrinking_averages_over_areas(old, new):
     image = read_image(np.random.default_rng(0).random((30, 60)))
     fine = np.kron(image, np.ones((new, new)))
     expected = fine.reshape(len(fine) // old, old, -1, old).mean(axis=(1, 3))
-    assert_allclose(pyramid._resized(image, old / new, 0, expected.shape), expected, atol=0.6)
+    assert_allclose(search._resized(image, old / new, 0, expected.shape), expected, atol=0.6)
 
 
 def test_overlaps_merge_and_lone_or_nested_boxes_go():

@@ -7,7 +7,7 @@ from skimage.transform import integral_image
 from fastboost import AdaBoostClassifier
 from fastboost.boosting.adaboost import AdaBoostSettings, boost_classes
 from fastboost.vision import KINDS, haar_features, haar_values, integral_images, normalize_contrast
-from fastboost.vision.stage import HaarStumps, Labelled
+from fastboost.vision.training import HaarStumps, Labelled
 
 pytestmark = pytest.mark.kernels
 

@@ -9,30 +9,24 @@ import numpy as np
 
 from fastboost.arrays import WORD, Array, Floats, Ints
 from fastboost.backends.base import Backend, TreeSettings, VectorRows
-from fastboost.backends.cpu.column_cache import MOST_STRIPS, Shedding, shed_features
+from fastboost.backends.cpu import layout
+from fastboost.backends.cpu.column_cache import MOST_FEATURE_RANGES, ColumnCache, evict_columns
 from fastboost.backends.cpu.grower import BuilderRows, CpuGrower
 from fastboost.backends.cpu.histogram import FIRST_MEMBER_CELL
-from fastboost.backends.cpu.layout import (
-    FeatureGroups,
-    SparseBins,
-    build_feature_groups,
-    build_sparse_bins,
-    bundle_features,
-)
+from fastboost.backends.cpu.layout import FeatureGroups, SparseBins
 from fastboost.backends.cpu.quantiles import Refit
 from fastboost.backends.cpu.sampling import draw_mvs, make_mvs_sample
 from fastboost.backends.cpu.schedule import Schedule, Work, schedule_threads
 from fastboost.backends.cpu.scores import CpuScores
 from fastboost.backends.cpu.vector_leaves import CpuVectorRows
 from fastboost.backends.cpu.worker import Worker, make_marks, make_row_sets
-from fastboost.data.binned import BYTES, Binned, apply_bins
-from fastboost.data.binning import Binning
+from fastboost.data.binning import BYTES, Binned, Binning, apply_bins
 from fastboost.data.dataset import Dataset
 from fastboost.jit import RecordList, ThreadPool, aligned_zeros
 from fastboost.objectives import Need
 from fastboost.objectives.base import Objective
 
-_LISTED_ROWS = 2048
+_BUFFER_ROWS = 2048
 
 
 class CpuBackend(Backend):
@@ -73,7 +67,7 @@ class CpuRows(CpuScores):
         n_threads: int,
         labels: Array | None = None,
         n_all_rows: int = 0,
-        may_shed: bool = True,
+        may_evict: bool = True,
     ) -> None:
         """`datasets` is the training rows, and the validation rows if there are any.
 
@@ -85,23 +79,25 @@ class CpuRows(CpuScores):
         binned = make_bins()
         # A bundle pays while a typical node has more rows than the bundle has codes.
         max_codes = min(256, n_train // max_leaves)
-        columns = bundle_features(binned, n_train, binning.first_bin, max_codes)
+        columns = layout.bundle_features(binned, n_train, binning.first_bin, max_codes)
         n_cells = n_train * (len(columns) + len(binned.shorts)) + len(binned.entry_rows)
         n_columns, n_bins = len(columns), int(binning.first_bin[-1])
-        n_listed = int(np.count_nonzero(binned.storage != BYTES))
-        work = Work(n_train, n_columns, n_listed, n_cells, n_bins, objective.n_outputs, max_leaves)
+        n_sparse = int(np.count_nonzero(binned.storage != BYTES))
+        work = Work(n_train, n_columns, n_sparse, n_cells, n_bins, objective.n_outputs, max_leaves)
         self.schedule = schedule_threads(n_threads, work)
         super().__init__(datasets, objective, ThreadPool(self.schedule.n_threads, work.runs_long))
         self.count_bits = (n_all_rows or n_train).bit_length()
-        may_shed = may_shed and self.schedule.n_strips <= MOST_STRIPS
-        binned, columns, able = shed_features(binned, columns, may_shed)
-        panels = build_feature_groups(columns, binning.first_bin, self.schedule.n_panels, n_threads)
-        del columns
-        self._shedding = Shedding(binned, panels, able)
-        lists = build_sparse_bins(
-            binned, self.n_train, binning.first_bin, self.schedule.n_strips, n_threads
+        may_evict = may_evict and self.schedule.n_ranges <= MOST_FEATURE_RANGES
+        binned, columns, evictable = evict_columns(binned, columns, may_evict)
+        groups = layout.build_feature_groups(
+            columns, binning.first_bin, self.schedule.n_groups, n_threads
         )
-        self.features_by_task = _share_features(panels, lists, self.schedule)
+        del columns
+        self._column_cache = ColumnCache(binned, groups, evictable)
+        sparse_bins = layout.build_sparse_bins(
+            binned, self.n_train, binning.first_bin, self.schedule.n_ranges, n_threads
+        )
+        self.features_by_task = _features_by_task(groups, sparse_bins, self.schedule)
 
         self.mvs_sample = make_mvs_sample(objective.n_outputs, len(self.sampled), self.n_train)
         self._classes = self._members = None
@@ -110,7 +106,7 @@ class CpuRows(CpuScores):
             self._classes = np.array([self._mask(labels == k) for k in range(labels.max() + 1)])
             self._members, self.n_channels = self._classes.copy(), 2 + len(self._classes)
         self.builders = [
-            self._make_builder(binned, panels, lists, max_leaves)
+            self._make_builder(binned, groups, sparse_bins, max_leaves)
             for _ in range(self.schedule.n_builders)
         ]
 
@@ -130,58 +126,51 @@ class CpuRows(CpuScores):
     def leaves(self) -> Array:
         """Each row's leaf in the latest tree of a lone output, counting only leaves."""
         workers = self.builders[0].workers
-        shards = [workers[k].leaves for k in range(0, len(workers), self.schedule.n_strips)]
+        shards = [workers[k].leaves for k in range(0, len(workers), self.schedule.n_ranges)]
         return np.concatenate(shards)[: self.all_scores.shape[1]]
 
     def evaluate(self) -> Floats:
-        self._shedding.rebalance()  # between trees
+        self._column_cache.rebalance()  # between trees
         return super().evaluate()
 
     def _make_refit(self) -> Refit | None:
         if self._objective.leaf_quantiles is None:
             return None
         quantiles, residuals = self._objective.leaf_quantiles, np.empty((2, self.n_train))
-        return Refit(
-            self.arrays,
-            quantiles,
-            self._objective.trims_leaves,
-            self.sampled,
-            self.schedule.n_strips,
-            residuals,
-        )
+        trims, n_ranges = self._objective.trims_leaves, self.schedule.n_ranges
+        return Refit(self.arrays, quantiles, trims, self.sampled, n_ranges, residuals)
 
     def _make_builder(
-        self, binned: Binned, panels: FeatureGroups, lists: list[SparseBins], max_leaves: int
+        self, binned: Binned, groups: FeatureGroups, sparse_bins: list[SparseBins], max_leaves: int
     ) -> BuilderRows:
-        schedule, n_bins = self.schedule, panels.first_bin[-1]
+        schedule, n_bins = self.schedule, groups.first_bin[-1]
         partials = aligned_zeros((schedule.n_shards - 1, self.n_channels, n_bins), np.int64)
-        first_words = [
-            self.n_train // WORD * s // schedule.n_shards for s in range(schedule.n_shards)
-        ]
+        n_words = self.n_train // WORD
+        first_words = [n_words * s // schedule.n_shards for s in range(schedule.n_shards)]
         workers = []
         for shard, (first, end) in enumerate(pairwise([*first_words, len(self.sampled)])):
-            scored = np.linspace(first, end, schedule.n_strips + 1).astype(int) * WORD
+            scored = np.linspace(first, end, schedule.n_ranges + 1).astype(int) * WORD
             workers += [
                 Worker(
                     binned,
-                    panels,
-                    own_lists if (binned.storage != BYTES).any() else None,
+                    groups,
+                    own_bins if (binned.storage != BYTES).any() else None,
                     self._members,
                     words=(first, end),
-                    strip=strip,
+                    feature_range=feature_range,
                     scored=own_rows,
                     partial=partials[shard - 1] if shard else np.empty((0, 0), np.int64),
                     sets=make_row_sets(end - first, max_leaves, self.count_bits),
                     marks=make_marks(binned),
-                    shed=self._shedding.for_worker(end),
-                    listed=aligned_zeros((_LISTED_ROWS,), np.uint32),
+                    strided=self._column_cache.for_worker(end),
+                    buffer=aligned_zeros((_BUFFER_ROWS,), np.uint32),
                     cells=aligned_zeros((2 * (FIRST_MEMBER_CELL + n_bins),), np.int64),
                     leaves=aligned_zeros(((end - first) * WORD,), np.uint16),
                     leaf_values=aligned_zeros((max_leaves,), np.float64),
                     leaf_sums=aligned_zeros((2 * max_leaves,), np.int64),
                 )
-                for strip, own_lists, own_rows in zip(
-                    schedule.strips, lists, pairwise(scored.tolist()), strict=True
+                for feature_range, own_bins, own_rows in zip(
+                    schedule.ranges, sparse_bins, pairwise(scored.tolist()), strict=True
                 )
             ]
         return BuilderRows(
@@ -199,14 +188,14 @@ class CpuRows(CpuScores):
         )
 
 
-def _share_features(
-    panels: FeatureGroups, lists: list[SparseBins], schedule: Schedule
+def _features_by_task(
+    groups: FeatureGroups, sparse_bins: list[SparseBins], schedule: Schedule
 ) -> list[Ints]:
     """For each thread on a tree, the features whose histograms are likeliest in its cache."""
-    first_members = panels.first_member[panels.first_column]
-    strips = [
-        np.union1d(panels.members[first_members[a] : first_members[b]], own.features)
-        for (a, b), own in zip(schedule.strips, lists, strict=True)
+    first_members = groups.first_member[groups.first_column]
+    ranges = [
+        np.union1d(groups.members[first_members[a] : first_members[b]], own.features)
+        for (a, b), own in zip(schedule.ranges, sparse_bins, strict=True)
     ]
-    parts = [np.array_split(features, schedule.n_shards) for features in strips]
-    return [strip[shard] for shard in range(schedule.n_shards) for strip in parts]
+    parts = [np.array_split(features, schedule.n_shards) for features in ranges]
+    return [part[shard] for shard in range(schedule.n_shards) for part in parts]

@@ -7,24 +7,22 @@ import numpy as np
 from scipy import sparse
 
 from fastboost.arrays import Array, Bytes, Indices, Ints
-from fastboost.data.binned import BYTES, Binned
-from fastboost.data.binning import MISSING_BIN
+from fastboost.data.binning import BYTES, MISSING_BIN, Binned
 from fastboost.data.source import TILE_ROWS
-from fastboost.jit import RecordList, aligned_zeros, kernel, map_threads, spans
+from fastboost.jit import RecordList, Span, aligned_zeros, kernel, map_threads, spans
 
 _ROWS_AT_ONCE = 2**16
-Span = tuple[int, int]
 
 
 class FeatureGroups(NamedTuple):
     """Bins stored row by row, for histograms.
 
-    A column holds one feature, or a bundle of features with few combinations of bins. A panel
+    A column holds one feature, or a bundle of features with few combinations of bins. A group
     holds a few columns whose histograms fit in cache together.
     """
 
-    codes: Bytes  # [panel, row * the panel's width]
-    first_column: Ints  # [panel + 1]
+    codes: Bytes  # [group, row * the group's width]
+    first_column: Ints  # [group + 1]
     n_codes: Ints  # [column]
     first_member: Ints  # [column + 1], into members
     members: Ints  # features, column by column
@@ -36,7 +34,7 @@ class SparseBins(NamedTuple):
     """Bins listed row by row, for the histograms of sparse features and of wide categories."""
 
     features: Ints
-    unlisted_bin: Ints  # [feature of the lists]: where its other rows are
+    default_bin: Ints  # [own feature]: the bin of the rows that have no entry
     first_entry: Ints  # [row + 1]
     bins: Indices  # [entry]: a place in a histogram
 
@@ -66,34 +64,19 @@ def bundle_features(binned: Binned, n_rows: int, first_bin: Ints, max_codes: int
     return columns
 
 
-def _own_bins(n_bins: int) -> Bytes:
-    return np.arange(n_bins).astype(np.uint8)[:, None]
-
-
-def _merge(bundle: Bundle, single: Bundle, max_codes: int) -> Bundle | None:
-    seen = np.full((len(bundle.bin_of_code), len(single.bin_of_code)), -1, np.int16)
-    codes = np.empty_like(bundle.codes)
-    if not extend_bundle(bundle.codes, single.codes, max_codes, seen, codes):
-        return None
-    old_code, new_bin = np.nonzero(seen >= 0)
-    bin_of_code = np.empty((len(old_code), len(bundle.features) + 1), np.uint8)
-    bin_of_code[seen[old_code, new_bin]] = np.column_stack([bundle.bin_of_code[old_code], new_bin])
-    return Bundle(bundle.features + single.features, codes, bin_of_code)
-
-
 def build_feature_groups(
-    columns: list[Bundle], first_bin: Ints, n_panels: int, n_threads: int
+    columns: list[Bundle], first_bin: Ints, n_groups: int, n_threads: int
 ) -> FeatureGroups:
-    """Deal the columns, in order, into panels of nearly equal width."""
+    """Divide the columns, in order, into groups of nearly equal width."""
     n_rows = max((len(column.codes) for column in columns), default=0)
-    first_column = np.arange(n_panels + 1) * len(columns) // max(n_panels, 1)
+    first_column = np.arange(n_groups + 1) * len(columns) // max(n_groups, 1)
     first_member = np.cumsum([0, *(len(column.features) for column in columns)])
     bin_of_code = np.zeros((256, first_member[-1]), np.uint8)
     for column, first in zip(columns, first_member, strict=False):
         n_codes, n_members = column.bin_of_code.shape
         bin_of_code[:n_codes, first : first + n_members] = column.bin_of_code
-    panels = FeatureGroups(
-        codes=aligned_zeros((n_panels, n_rows * np.diff(first_column).max(initial=0)), np.uint8),
+    groups = FeatureGroups(
+        codes=aligned_zeros((n_groups, n_rows * np.diff(first_column).max(initial=0)), np.uint8),
         first_column=first_column,
         n_codes=np.array([len(column.bin_of_code) for column in columns], np.int64),
         first_member=first_member,
@@ -105,19 +88,19 @@ def build_feature_groups(
     if columns:
         codes, bounds = RecordList(column.codes for column in columns), first_column.tolist()
 
-        def fill(piece: tuple[int, tuple[int, int]]) -> None:
-            panel, span = piece
-            transpose_into(codes, (bounds[panel], bounds[panel + 1]), span, panels.codes[panel])
+        def fill(task: tuple[int, tuple[int, int]]) -> None:
+            group, span = task
+            transpose_into(codes, (bounds[group], bounds[group + 1]), span, groups.codes[group])
 
-        pieces = list(product(range(n_panels), spans(n_rows, _ROWS_AT_ONCE)))
-        map_threads(fill, pieces, n_threads)
-    return panels
+        tasks = list(product(range(n_groups), spans(n_rows, _ROWS_AT_ONCE)))
+        map_threads(fill, tasks, n_threads)
+    return groups
 
 
 def build_sparse_bins(
-    binned: Binned, n_rows: int, first_bin: Ints, n_strips: int, n_threads: int
+    binned: Binned, n_rows: int, first_bin: Ints, n_ranges: int, n_threads: int
 ) -> list[SparseBins]:
-    """Deal the features among strips. A table has wide categories or sparse features, not both."""
+    """One for each feature range. A table has wide categories or sparse features, not both."""
 
     def of_categories(features: Ints) -> SparseBins:
         bins = binned.shorts[binned.place[features], :n_rows].T.astype(np.uint32, order="C")
@@ -135,14 +118,13 @@ def build_sparse_bins(
         bins += binned.entry_bins[own]
         shape = binned.bytes.shape[1], len(features)
         rows = sparse.csc_array((bins, binned.entry_rows[own], bounds - bounds[0]), shape).tocsr()
-        return SparseBins(
-            features, binned.zero_bin[places], rows.indptr.astype(np.int64), rows.data
-        )
+        first_entry = rows.indptr.astype(np.int64)
+        return SparseBins(features, binned.zero_bin[places], first_entry, rows.data)
 
-    strips = np.array_split(np.flatnonzero(binned.storage != BYTES), n_strips)
+    ranges = np.array_split(np.flatnonzero(binned.storage != BYTES), n_ranges)
     if len(binned.zero_bin):
-        return map_threads(of_entries, strips, n_threads)
-    return [of_categories(features) for features in strips]
+        return map_threads(of_entries, ranges, n_threads)
+    return [of_categories(features) for features in ranges]
 
 
 @kernel
@@ -173,3 +155,18 @@ def transpose_into(columns: RecordList[Bytes], own: Span, span: Span, by_row: By
             out = by_row[start * width + column :]
             for row in range(len(values)):
                 out[np.uint64(row * width)] = values[row]
+
+
+def _own_bins(n_bins: int) -> Bytes:
+    return np.arange(n_bins).astype(np.uint8)[:, None]
+
+
+def _merge(bundle: Bundle, single: Bundle, max_codes: int) -> Bundle | None:
+    seen = np.full((len(bundle.bin_of_code), len(single.bin_of_code)), -1, np.int16)
+    codes = np.empty_like(bundle.codes)
+    if not extend_bundle(bundle.codes, single.codes, max_codes, seen, codes):
+        return None
+    old_code, new_bin = np.nonzero(seen >= 0)
+    bin_of_code = np.empty((len(old_code), len(bundle.features) + 1), np.uint8)
+    bin_of_code[seen[old_code, new_bin]] = np.column_stack([bundle.bin_of_code[old_code], new_bin])
+    return Bundle(bundle.features + single.features, codes, bin_of_code)

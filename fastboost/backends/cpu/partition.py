@@ -5,13 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastboost.arrays import WORD, Array, Bytes, Indices, Ints, Masks
-from fastboost.data.binned import BYTES, ENTRIES, Binned
-from fastboost.data.binning import MISSING_BIN
+from fastboost.data.binning import BYTES, ENTRIES, MISSING_BIN, Binned
 from fastboost.jit import inner
 from fastboost.jit.simd import as_int, bytes_within, count_bits, fill_where, lowest_bit, prefetch
 
 ENTRIES_AHEAD = 32  # how far `partition` may read past its last entry
-SHED = -1  # the place of a feature that is stored only row by row
+UNCACHED = -1  # the place of a feature that is stored only row by row
 _ROWS_AHEAD = 32
 _ALL = ~np.uint64(0)
 LISTING_SLACK = WORD + 4  # how far `list_rows` may write past its last row
@@ -29,8 +28,8 @@ class RowSets(NamedTuple):
     free: Ints  # [1]: the first entry that no node has
 
 
-class Shed(NamedTuple):
-    """The way to a feature's bins in the panels: `codes[first + row * stride]`."""
+class StridedBins(NamedTuple):
+    """The way to a feature's bins in the groups: `codes[first + row * stride]`."""
 
     codes: Bytes
     layout: Ints  # [feature, (first, stride)]
@@ -40,7 +39,7 @@ class Shed(NamedTuple):
 
 
 class Marks(NamedTuple):
-    """Scratch, all zero between calls. Each is None if no feature needs it."""
+    """StumpScratch, all zero between calls. Each is None if no feature needs it."""
 
     left_bins: Bytes | None  # [bin], for a categorical split
     unlike_zero: Masks | None  # [word]: rows that a sparse feature sends away from its zeros
@@ -51,22 +50,22 @@ def partition(
     sets: RowSets,
     binned: Binned,
     marks: Marks,
-    shed: Shed,
-    listed: Indices,
+    strided: StridedBins,
+    buffer: Indices,
     place: tuple[Array, int, int],
 ) -> None:
     """The larger child stays in its parent's place, and the smaller moves to free space.
 
-    `place` is (tree, node, its smaller child), and `listed` is scratch.
+    `place` is (tree, node, its smaller child), and `buffer` is scratch.
     """
     tree, node, smaller = place
     split = tree[node]
     low = MISSING_BIN if split.missing_left else MISSING_BIN + 1
     flip = np.uint64(0) if smaller == split.left else _ALL
-    shed.uses[split.feature] += split.n_rows
-    if binned.place[split.feature] == SHED:
-        _mark_shed(sets, node, shed, listed, (split.feature, low, split.cut))
-        ends = _divide(sets, node, flip, _marked, shed.goes_left)
+    strided.uses[split.feature] += split.n_rows
+    if binned.place[split.feature] == UNCACHED:
+        _mark_uncached(sets, node, strided, buffer, (split.feature, low, split.cut))
+        ends = _divide(sets, node, flip, _marked, strided.goes_left)
     elif binned.storage[split.feature] == ENTRIES:
         ends = _by_entries(sets, node, flip, binned, split, marks.unlike_zero)
     elif binned.is_categorical[split.feature]:
@@ -82,22 +81,62 @@ def partition(
 
 
 @inner
-def _mark_shed(
-    sets: RowSets, node: int, shed: Shed, listed: Indices, test: tuple[int, int, int]
+def fill_root(sets: RowSets, first_word: int, end_word: int) -> None:
+    for entry in range(end_word - first_word):
+        sets.words[entry] = first_word + entry
+        sets.masks[entry] = ~np.uint64(0)
+    sets.spans[0, 0], sets.spans[0, 1] = 0, end_word - first_word
+    sets.free[0] = end_word - first_word
+
+
+@inner
+def list_rows(
+    sets: RowSets, entry: int, end: int, sampled: Masks, rows: Indices
+) -> tuple[int, int]:
+    """List sampled rows from `entry` on, until `rows` is full. Return (next entry, count)."""
+    count = 0
+    while entry < end and count <= len(rows) - LISTING_SLACK:
+        word = sets.words[np.uint64(entry)]
+        mask = sets.masks[np.uint64(entry)] & sampled[word]
+        at, count, entry = np.uint64(count), count + count_bits(mask), entry + 1
+        if mask == ~np.uint64(0):
+            for bit in range(np.uint64(WORD)):
+                rows[at + bit] = word * WORD + bit
+            continue
+        while True:  # four at a time, wanted or not: most masks then take exactly one turn
+            for _ in range(4):
+                rows[at] = word * WORD + lowest_bit(mask)
+                mask &= mask - np.uint64(1)
+                at += np.uint64(1)
+            if mask == np.uint64(0):
+                break
+    return entry, count
+
+
+@inner
+def label_rows(sets: RowSets, node: int, label: int, first_word: int, labels: Array) -> None:
+    for entry in range(np.uint64(sets.spans[node, 0]), np.uint64(sets.spans[node, 1])):
+        fill_where(labels, (sets.words[entry] - first_word) * WORD, sets.masks[entry], label)
+
+
+@inner
+def _mark_uncached(
+    sets: RowSets, node: int, strided: StridedBins, buffer: Indices, test: tuple[int, int, int]
 ) -> None:
     """Mark the node's rows that pass (feature, lowest bin, highest bin)."""
     feature, low, high = test
-    bins, stride = shed.codes[shed.layout[feature, 0] :], np.uint64(shed.layout[feature, 1])
+    bins = strided.codes[strided.layout[feature, 0] :]
+    stride = np.uint64(strided.layout[feature, 1])
     entry, end = sets.spans[node, 0], sets.spans[node, 1]
     while entry < end:
-        entry, n_rows = list_rows(sets, entry, end, shed.everyone, listed)
+        entry, n_rows = list_rows(sets, entry, end, strided.everyone, buffer)
         mask = word = np.uint64(0)
         for k in range(n_rows):
-            prefetch(bins, listed[np.uint64(min(k + _ROWS_AHEAD, n_rows - 1))] * stride)
-            row = np.uint64(listed[np.uint64(k)])
+            prefetch(bins, buffer[np.uint64(min(k + _ROWS_AHEAD, n_rows - 1))] * stride)
+            row = np.uint64(buffer[np.uint64(k)])
             passes = np.uint64(bins[row * stride] - low) <= np.uint64(high - low)
             mask, word = mask * np.uint64(row // np.uint64(WORD) == word), row // np.uint64(WORD)
-            mask = shed.goes_left[word] = mask | np.uint64(passes) << row % np.uint64(WORD)
+            mask = strided.goes_left[word] = mask | np.uint64(passes) << row % np.uint64(WORD)
 
 
 @inner
@@ -187,42 +226,3 @@ def _toggle_unlike_zero(binned: Binned, split: Any, zeros_left: bool, unlike_zer
         row = binned.entry_rows[entry]
         differs = _goes_left(split, binned.entry_bins[entry]) != zeros_left
         unlike_zero[row // WORD] ^= np.uint64(differs) << np.uint64(row % WORD)
-
-
-@inner
-def fill_root(sets: RowSets, first_word: int, end_word: int) -> None:
-    for entry in range(end_word - first_word):
-        sets.words[entry] = first_word + entry
-        sets.masks[entry] = ~np.uint64(0)
-    sets.spans[0, 0], sets.spans[0, 1] = 0, end_word - first_word
-    sets.free[0] = end_word - first_word
-
-
-@inner
-def list_rows(
-    sets: RowSets, entry: int, end: int, sampled: Masks, rows: Indices
-) -> tuple[int, int]:
-    """List sampled rows from `entry` on, until `rows` is full. Return (next entry, count)."""
-    count = 0
-    while entry < end and count <= len(rows) - LISTING_SLACK:
-        word = sets.words[np.uint64(entry)]
-        mask = sets.masks[np.uint64(entry)] & sampled[word]
-        at, count, entry = np.uint64(count), count + count_bits(mask), entry + 1
-        if mask == ~np.uint64(0):
-            for bit in range(np.uint64(WORD)):
-                rows[at + bit] = word * WORD + bit
-            continue
-        while True:  # four at a time, wanted or not: most masks then take exactly one turn
-            for _ in range(4):
-                rows[at] = word * WORD + lowest_bit(mask)
-                mask &= mask - np.uint64(1)
-                at += np.uint64(1)
-            if mask == np.uint64(0):
-                break
-    return entry, count
-
-
-@inner
-def label_rows(sets: RowSets, node: int, label: int, first_word: int, labels: Array) -> None:
-    for entry in range(np.uint64(sets.spans[node, 0]), np.uint64(sets.spans[node, 1])):
-        fill_where(labels, (sets.words[entry] - first_word) * WORD, sets.masks[entry], label)

@@ -19,7 +19,7 @@ class Refit(NamedTuple):
     quantiles: Floats  # [output]
     trims: bool  # add the mean distance from it, each held within the output's first parameter
     sampled: Masks  # [word]
-    n_strips: int
+    n_ranges: int
     residuals: Floats  # [(value, weight), row], leaf after leaf
 
 
@@ -27,9 +27,9 @@ class Refit(NamedTuple):
 def set_to_quantiles(
     task: int, workers: RecordList[Worker], refit: Refit, output: int, tree: Array
 ) -> None:
-    """Take the leaves whose middles lie in this task's share of the rows."""
+    """Take the leaves whose middles lie in this task's part of the rows."""
     targets, weights, scores = refit.rows.targets, refit.rows.weights, refit.rows.scores[output]
-    own_targets, listed, start = targets[min(output, len(targets) - 1)], workers[task].listed, 0
+    own_targets, buffer, start = targets[min(output, len(targets) - 1)], workers[task].buffer, 0
     for node in range(len(tree)):
         size = 0 if tree[node].left else tree[node].n_rows
         start += size
@@ -38,12 +38,12 @@ def set_to_quantiles(
         values = refit.residuals[0, start - size : start]
         masses = refit.residuals[1, start - size : start]
         filled = 0
-        for shard in range(0, len(workers), refit.n_strips):
+        for shard in range(0, len(workers), refit.n_ranges):
             sets, sampled = workers[shard].sets, refit.sampled
             entry, end = sets.spans[node, 0], sets.spans[node, 1]
             while entry < end:
-                entry, n_rows = list_rows(sets, entry, end, sampled, listed)
-                for row in listed[:n_rows]:
+                entry, n_rows = list_rows(sets, entry, end, sampled, buffer)
+                for row in buffer[:n_rows]:
                     values[np.uint64(filled)] = own_targets[row] - scores[row]
                     masses[np.uint64(filled)] = weights[row] if len(weights) else 1.0
                     filled += 1

@@ -45,19 +45,10 @@ def resample(
     _resample(job_slots, len(job_slots), len(job_slots), seed, rate, n_rows, out)
 
 
-@parallel
-def _resample(task: int, n_tasks: int, seed: int, rate: float, n_rows: int, out: Masks) -> None:
-    start, stop = len(out) * task // n_tasks, len(out) * (task + 1) // n_tasks
-    sample_rows(seed, rate, start * WORD, min(stop * WORD, n_rows), out)
-
-
 def make_mvs_sample(n_outputs: int, n_words: int, n_rows: int) -> MvsSample:
-    return MvsSample(
-        np.zeros(1, np.bool_),
-        aligned_zeros((n_outputs, n_words * WORD), np.uint8),
-        aligned_zeros((n_outputs, n_words), np.uint64),
-        n_rows,
-    )
+    factors = aligned_zeros((n_outputs, n_words * WORD), np.uint8)
+    kept = aligned_zeros((n_outputs, n_words), np.uint64)
+    return MvsSample(np.zeros(1, np.bool_), factors, kept, n_rows)
 
 
 @kernel
@@ -71,28 +62,6 @@ def draw_mvs(
     """`draw` is (seed, round, the first row's number in the whole table)."""
     seed = row_seed(draw[0], draw[1])
     _draw_mvs(job_slots, len(job_slots), len(job_slots), (seed, draw[2]), rates, derivatives, out)
-
-
-@parallel
-def _draw_mvs(
-    task: int,
-    n_tasks: int,
-    draw: tuple[int, int],
-    rates: Floats,
-    derivatives: Floats,
-    out: MvsSample,
-) -> None:
-    n_blocks = -(-out.n_rows // _BLOCK_ROWS)
-    for output in range(len(rates)):
-        seed, own_rates = subseed(draw[0], output), (rates[output, 0], rates[output, 1])
-        for block in range(n_blocks * task // n_tasks, n_blocks * (task + 1) // n_tasks):
-            start = block * _BLOCK_ROWS
-            factors = out.factors[output, start : min(start + _BLOCK_ROWS, out.n_rows)]
-            pairs, first_row = derivatives[output, 2 * start :], draw[1] + start
-            for k in range(len(factors)):
-                factors[k] = draw_mvs_row(pairs, k, own_rates, seed, first_row + k)
-            for k in range(0, len(factors), WORD):
-                out.kept[output, (start + k) // WORD] = bytes_within(factors, k, 1, MOST_FACTOR)
 
 
 @inner
@@ -140,6 +109,34 @@ def set_sums(tree: Array, number: int, as_leaf: tuple[int, int], count_bits: int
         node.gradient = tree[node.left].gradient + tree[node.left + 1].gradient
         node.packed = tree[node.left].packed + tree[node.left + 1].packed
     node.n_rows = node.packed & ((1 << count_bits) - 1)
+
+
+@parallel
+def _resample(task: int, n_tasks: int, seed: int, rate: float, n_rows: int, out: Masks) -> None:
+    start, stop = len(out) * task // n_tasks, len(out) * (task + 1) // n_tasks
+    sample_rows(seed, rate, start * WORD, min(stop * WORD, n_rows), out)
+
+
+@parallel
+def _draw_mvs(
+    task: int,
+    n_tasks: int,
+    draw: tuple[int, int],
+    rates: Floats,
+    derivatives: Floats,
+    out: MvsSample,
+) -> None:
+    n_blocks = -(-out.n_rows // _BLOCK_ROWS)
+    for output in range(len(rates)):
+        seed, own_rates = subseed(draw[0], output), (rates[output, 0], rates[output, 1])
+        for block in range(n_blocks * task // n_tasks, n_blocks * (task + 1) // n_tasks):
+            start = block * _BLOCK_ROWS
+            factors = out.factors[output, start : min(start + _BLOCK_ROWS, out.n_rows)]
+            pairs, first_row = derivatives[output, 2 * start :], draw[1] + start
+            for k in range(len(factors)):
+                factors[k] = draw_mvs_row(pairs, k, own_rates, seed, first_row + k)
+            for k in range(0, len(factors), WORD):
+                out.kept[output, (start + k) // WORD] = bytes_within(factors, k, 1, MOST_FACTOR)
 
 
 @parallel

@@ -4,7 +4,7 @@ import math
 from itertools import pairwise
 from typing import NamedTuple
 
-from fastboost.jit.simd import MAX_PANEL_WIDTH
+from fastboost.jit.simd import MAX_GROUP_WIDTH
 
 _CELLS_PER_THREAD = 20_000  # less is done before a helper has heard of it
 _CELLS_PER_MERGED_BIN = 6  # with fewer to count in a node, a shard costs more than it saves
@@ -17,8 +17,8 @@ _TALL_SHARDS = 5
 
 class Work(NamedTuple):
     n_rows: int
-    n_columns: int  # in panels
-    n_listed: int  # the features outside panels
+    n_columns: int  # in feature groups
+    n_sparse: int  # the features in sparse bins
     n_cells: int  # additions for a histogram of all rows
     n_bins: int
     n_outputs: int
@@ -33,21 +33,21 @@ class Work(NamedTuple):
 
 
 class Schedule(NamedTuple):
-    """Either builders grow one output's tree each, or shards times strips share one tree."""
+    """Either builders grow one output's tree each, or shards times feature ranges share one."""
 
     n_builders: int
     n_shards: int  # ranges of rows
-    n_strips: int  # ranges of panels
-    n_panels: int
+    n_ranges: int  # of feature groups
+    n_groups: int
 
     @property
-    def strips(self) -> list[tuple[int, int]]:
-        return list(pairwise(self.n_panels * s // self.n_strips for s in range(self.n_strips + 1)))
+    def ranges(self) -> list[tuple[int, int]]:
+        return list(pairwise(self.n_groups * s // self.n_ranges for s in range(self.n_ranges + 1)))
 
     @property
     def n_tasks(self) -> int:
         """Threads on one tree."""
-        return self.n_shards * self.n_strips
+        return self.n_shards * self.n_ranges
 
     @property
     def n_threads(self) -> int:
@@ -57,27 +57,27 @@ class Schedule(NamedTuple):
 def schedule_threads(n_threads: int, work: Work) -> Schedule:
     n_outputs = work.n_outputs
     n_threads = max(1, min(n_threads, work.n_cells * n_outputs // _CELLS_PER_THREAD))
-    n_shards, n_strips = _share_one_tree(n_threads, work)
+    n_shards, n_ranges = _divide_one_tree(n_threads, work)
     # Whole trees need no hand-offs, but leave threads idle unless the outputs divide evenly.
     speed_of_builders = n_outputs / math.ceil(n_outputs / n_threads)
-    speed_of_sharing = (n_shards * n_strips) ** (0.9 if n_shards > 1 else 0.6)
+    speed_of_sharing = (n_shards * n_ranges) ** (0.9 if n_shards > 1 else 0.6)
     n_builders = 1
     if speed_of_builders > speed_of_sharing:
-        n_builders, n_shards, n_strips = min(n_threads, n_outputs), 1, 1
-    n_panels = n_strips * math.ceil(work.n_columns / n_strips / MAX_PANEL_WIDTH)
-    return Schedule(n_builders, n_shards, n_strips, n_panels)
+        n_builders, n_shards, n_ranges = min(n_threads, n_outputs), 1, 1
+    n_groups = n_ranges * math.ceil(work.n_columns / n_ranges / MAX_GROUP_WIDTH)
+    return Schedule(n_builders, n_shards, n_ranges, n_groups)
 
 
-def _share_one_tree(n_threads: int, work: Work) -> tuple[int, int]:
+def _divide_one_tree(n_threads: int, work: Work) -> tuple[int, int]:
     merge_cost = _CELLS_PER_MERGED_BIN * (work.n_bins + _MERGE_OVERHEAD_BINS)
     most_shards = max(1, work.n_cells // (work.n_leaves * merge_cost))
-    most_strips = max(1, (work.n_columns + work.n_listed) // _NARROW_COLUMNS)
+    most_ranges = max(1, (work.n_columns + work.n_sparse) // _NARROW_COLUMNS)
     grids = [
-        (min(n_threads // n_strips, most_shards), n_strips)
-        for n_strips in range(1, min(n_threads, most_strips) + 1)
+        (min(n_threads // n_ranges, most_shards), n_ranges)
+        for n_ranges in range(1, min(n_threads, most_ranges) + 1)
     ]
-    # The most threads; then as many strips as stay wide, since strips need no merging.
-    wide_strips = work.n_cells // work.n_rows // _WIDE_COLUMNS
+    # The most threads; then as many feature ranges as stay wide, since they need no merging.
+    wide_ranges = work.n_cells // work.n_rows // _WIDE_COLUMNS
     if most_shards >= _TALL_SHARDS * n_threads:  # merging is nothing beside repeating a partition
-        wide_strips = 1
-    return max(grids, key=lambda grid: (math.prod(grid), -abs(grid[1] - wide_strips)))
+        wide_ranges = 1
+    return max(grids, key=lambda grid: (math.prod(grid), -abs(grid[1] - wide_ranges)))

@@ -17,16 +17,12 @@ class CpuScores:
     """Implements `TrainingRows`. Validation rows follow the training rows in its arrays."""
 
     def __init__(self, datasets: list[Dataset], objective: Objective, pool: ThreadPool) -> None:
-        self.n_train, self.n_outputs, self.pool = (
-            datasets[0].table.n_rows,
-            objective.n_outputs,
-            pool,
-        )
-        self._datasets, self._objective, self.arrays = (
-            datasets,
-            objective,
-            _join(datasets, objective),
-        )
+        self.n_train = datasets[0].table.n_rows
+        self.n_outputs = objective.n_outputs
+        self.pool = pool
+        self._datasets = datasets
+        self._objective = objective
+        self.arrays = _join(datasets, objective)
         self._prepare = objective.preparation(datasets)
         self._total_weights = [objective.total_weight(data) for data in datasets]
         self.blocks = self._cut_blocks(datasets)
@@ -37,9 +33,8 @@ class CpuScores:
 
     def set_scores(self, base: Floats) -> None:
         for k, data in enumerate(self._datasets):
-            offsets = np.broadcast_to(
-                0 if data.offsets is None else data.offsets, (len(data.targets), len(base))
-            )
+            shape = len(data.targets), len(base)
+            offsets = np.broadcast_to(0 if data.offsets is None else data.offsets, shape)
             for output, scores in enumerate(self.scores(k).T):
                 np.add(base[output], offsets[:, output], out=scores)
 
@@ -82,9 +77,8 @@ class CpuScores:
 
     def _mask(self, chosen: Bools) -> Masks:
         packed = np.packbits(chosen, bitorder="little")
-        return np.append(
-            packed, np.zeros(self.arrays.scores.shape[1] // 8 - len(packed), np.uint8)
-        ).view(np.uint64)
+        padding = np.zeros(self.arrays.scores.shape[1] // 8 - len(packed), np.uint8)
+        return np.append(packed, padding).view(np.uint64)
 
     def _cut_blocks(self, datasets: list[Dataset]) -> Blocks:
         starts = [

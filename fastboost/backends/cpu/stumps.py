@@ -1,4 +1,4 @@
-"""Presorted training rows with their AdaBoost weights, worked on by a thread pool of threads."""
+"""Presorted training rows with their AdaBoost weights, worked on by a thread pool."""
 
 import math
 from itertools import pairwise
@@ -10,9 +10,9 @@ from fastboost.arrays import WORD, Array, Floats, Ints
 from fastboost.data.dataset import Dataset
 from fastboost.data.sorting import threshold_between
 from fastboost.jit import JobSlots, RecordList, ThreadPool, aligned_zeros, kernel
-from fastboost.tree.stump.cuts import NO_CUT, ClassWeights, Scratch
+from fastboost.tree.stump.cuts import NO_CUT, ClassWeights, StumpScratch
 from fastboost.tree.stump.presort import ROW_BITS, Presorted, presort
-from fastboost.tree.stump.search import Searcher, find_stump
+from fastboost.tree.stump.search import StumpSearcher, find_stump
 from fastboost.tree.stump.weights import Changes, Sides, divide, reweight
 
 _BLOCK_ROWS = 4096
@@ -20,7 +20,7 @@ _CELLS_PER_HAND_OFF = 3500  # hand-offs grow with the threads, while each one's 
 MAX_LOG_BOOST = 200  # beyond it, the other rows have no weight to speak of either way
 
 
-class Cut(NamedTuple):
+class StumpSplit(NamedTuple):
     """A stump, by its place in a feature's order or by its levels."""
 
     feature: int
@@ -66,23 +66,23 @@ class CpuStumps:
         )
         self._sides = RecordList([sides])
 
-    def best_stump(self) -> Cut:
+    def best_stump(self) -> StumpSplit:
         """Call it once, and then once after each `reweight`."""
         found = _search(self.pool.job_slots, self._searchers, self._sides)
         feature, cut, missing_left, votes, n_left, error = found
         levels = None
         if cut != NO_CUT and self._is_categorical[feature]:
             levels = np.flatnonzero(self._sides[0].left_levels[: self._data.n_buckets[feature] - 1])
-        return Cut(feature, cut >> 1, levels, missing_left, votes, n_left, error)
+        return StumpSplit(feature, cut >> 1, levels, missing_left, votes, n_left, error)
 
-    def reweight(self, cut: Cut, log_boost: float) -> None:
+    def reweight(self, cut: StumpSplit, log_boost: float) -> None:
         """Raise the weights of the latest stump's mistakes."""
         boost = math.exp(min(log_boost, MAX_LOG_BOOST))
         if reweight(self.pool.job_slots, self._sides, cut.votes, boost):
             for task in range(len(self._searchers)):
                 self._searchers[task].sums.fill(0)
 
-    def is_perfect(self, cut: Cut) -> bool:
+    def is_perfect(self, cut: StumpSplit) -> bool:
         """Whether the latest stump gets every row right, however light."""
         return self._sides[0].n_rows[(0, 1), cut.votes].sum() == self._table.n_rows
 
@@ -96,10 +96,10 @@ class CpuStumps:
 
 @kernel
 def _search(
-    job_slots: JobSlots, searchers: RecordList[Searcher], pinned: RecordList[Sides]
+    job_slots: JobSlots, searchers: RecordList[StumpSearcher], records: RecordList[Sides]
 ) -> tuple[int, int, bool, tuple[int, int], int, float]:
     """Find the best stump and divide the rows by it: on a small table, calls take the most time."""
-    sides, data = pinned[0], pinned[0].data
+    sides, data = records[0], records[0].data
     feature, cut = find_stump(job_slots, searchers, sides.left_levels)
     missing_left = cut != NO_CUT and cut & 1 == 1
     if cut != NO_CUT and data.is_categorical[feature]:
@@ -108,7 +108,7 @@ def _search(
         for level in range(len(goes_left)):
             goes_left[level] ^= rare_go_left
         missing_left = goes_left[-1] != 0
-    left_vote, right_vote, error = divide(job_slots, pinned, feature, cut)
+    left_vote, right_vote, error = divide(job_slots, records, feature, cut)
     n_left = 0
     for n_rows in sides.n_rows[0]:
         n_left += n_rows
@@ -119,14 +119,14 @@ def _search(
 
 def _make_searcher(
     data: Presorted, weights: ClassWeights, changes: Changes, gini: bool, features: tuple[int, int]
-) -> Searcher:
+) -> StumpSearcher:
     def zeros(*shape: int) -> Floats:
         return aligned_zeros(shape, np.float64)
 
     n_classes, widths = len(weights.scales), data.n_buckets[slice(*features)] + 1
     first_bound, widest = widths.cumsum() - widths, int(widths.max())
     missing, totals, left = (zeros(n_classes + 1) for _ in range(3))
-    return Searcher(
+    return StumpSearcher(
         data,
         weights,
         changes,
@@ -139,7 +139,7 @@ def _make_searcher(
         bounds=zeros(int(widths.sum())),
         gains=zeros(len(widths)),
         best=zeros(1),
-        scratch=Scratch(zeros(n_classes + 1, widest), missing, totals, left, zeros(4, widest)),
+        scratch=StumpScratch(zeros(n_classes + 1, widest), missing, totals, left, zeros(4, widest)),
         entries=aligned_zeros((widest,), np.int64) if data.is_categorical.any() else None,
         left_levels=aligned_zeros((widest,), np.uint8),
     )
@@ -148,6 +148,5 @@ def _make_searcher(
 def _all_weights(stored: Floats, labels: Array, first_row: Ints) -> Changes:
     bounds = np.union1d(first_row, np.arange(0, len(stored), _BLOCK_ROWS))
     rows = np.arange(len(stored), dtype=np.uint32)
-    return Changes(
-        bounds, labels[bounds[:-1]].astype(np.int64), bounds[1:].copy(), rows, stored.copy()
-    )
+    block_labels = labels[bounds[:-1]].astype(np.int64)
+    return Changes(bounds, block_labels, bounds[1:].copy(), rows, stored.copy())

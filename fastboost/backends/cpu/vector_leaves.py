@@ -20,26 +20,24 @@ _BLOCK = 1024  # derivatives: the projection's stay in cache while each class is
 class CpuVectorRows(CpuScores):
     """Implements `VectorRows`."""
 
-    def __init__(self, datasets: list[Dataset], objective: Objective, shapes: Any) -> None:
-        super().__init__(datasets, objective, shapes.pool)
-        self._shapes, self._leaves = shapes, None
+    def __init__(self, datasets: list[Dataset], objective: Objective, tree_rows: Any) -> None:
+        super().__init__(datasets, objective, tree_rows.pool)
+        self._tree_rows, self._leaves = tree_rows, None
 
     def project(self, factors: Floats) -> None:
-        projection = self._shapes.arrays.derivatives[0]
+        projection = self._tree_rows.arrays.derivatives[0]
         project(self.pool.job_slots, factors, self.arrays.derivatives, projection)
 
     def sum_leaves(self, n_leaves: int) -> Floats:
-        self._leaves = self._shapes.leaves()
-        sums, trained = (
-            np.zeros((self.n_outputs, n_leaves, 2), np.int64),
-            self._leaves[: self.n_train],
-        )
+        self._leaves = self._tree_rows.leaves()
+        sums = np.zeros((self.n_outputs, n_leaves, 2), np.int64)
+        trained = self._leaves[: self.n_train]
         sum_leaves(self.pool.job_slots, trained, self.arrays.derivatives, self.scales, sums)
         return sums / self.scales[:, None]
 
     def add_steps(self, steps: Floats) -> None:
-        # A rebuilt Dask worker replays the steps without their sums.
-        leaves = self._shapes.leaves() if self._leaves is None else self._leaves
+        # A rebuilt Dask worker repeats the steps without their sums.
+        leaves = self._tree_rows.leaves() if self._leaves is None else self._leaves
         add_steps(self.pool.job_slots, leaves, steps, self.arrays.scores)
         self._leaves = None
 
@@ -47,14 +45,6 @@ class CpuVectorRows(CpuScores):
 @kernel
 def project(job_slots: JobSlots, factors: Floats, derivatives: Floats, out: Floats) -> None:
     _project(job_slots, len(job_slots), len(job_slots), factors, derivatives, out)
-
-
-@parallel
-def _project(task: int, n_tasks: int, factors: Floats, derivatives: Floats, out: Floats) -> None:
-    n_blocks = -(-len(out) // _BLOCK)
-    for block in range(n_blocks * task // n_tasks, n_blocks * (task + 1) // n_tasks):
-        start = block * _BLOCK
-        project_pairs(factors, derivatives, start, out[start : start + _BLOCK])
 
 
 @inner
@@ -76,6 +66,26 @@ def sum_leaves(
     _sum_leaves(job_slots, len(job_slots), len(job_slots), leaves, derivatives, scales, sums)
 
 
+@inner
+def whole_pair(pairs: Floats, row: int, units: tuple[float, float]) -> tuple[int, int]:
+    """A row's gradient and hessian in fixed point, with no count."""
+    gradient, packed = fixed_point(pairs, row, units[0], units[1], as_int(1))
+    return gradient, packed >> 1
+
+
+@kernel
+def add_steps(job_slots: JobSlots, leaves: Array, steps: Floats, scores: Floats) -> None:
+    _add_steps(job_slots, len(job_slots), len(job_slots), leaves, steps, scores)
+
+
+@parallel
+def _project(task: int, n_tasks: int, factors: Floats, derivatives: Floats, out: Floats) -> None:
+    n_blocks = -(-len(out) // _BLOCK)
+    for block in range(n_blocks * task // n_tasks, n_blocks * (task + 1) // n_tasks):
+        start = block * _BLOCK
+        project_pairs(factors, derivatives, start, out[start : start + _BLOCK])
+
+
 @parallel
 def _sum_leaves(
     task: int, n_tasks: int, leaves: Array, derivatives: Floats, scales: Floats, sums: Ints
@@ -87,18 +97,6 @@ def _sum_leaves(
             gradient, hessian = whole_pair(pairs, row, units)
             own[np.uint64(leaves[row]), 0] += gradient
             own[np.uint64(leaves[row]), 1] += hessian
-
-
-@inner
-def whole_pair(pairs: Floats, row: int, units: tuple[float, float]) -> tuple[int, int]:
-    """A row's gradient and hessian in fixed point, with no count."""
-    gradient, packed = fixed_point(pairs, row, units[0], units[1], as_int(1))
-    return gradient, packed >> 1
-
-
-@kernel
-def add_steps(job_slots: JobSlots, leaves: Array, steps: Floats, scores: Floats) -> None:
-    _add_steps(job_slots, len(job_slots), len(job_slots), leaves, steps, scores)
 
 
 @parallel

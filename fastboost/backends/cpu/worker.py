@@ -6,29 +6,29 @@ import numpy as np
 
 from fastboost.arrays import WORD, Array, Floats, Indices, Ints, Masks
 from fastboost.backends.cpu.layout import FeatureGroups, SparseBins
-from fastboost.backends.cpu.partition import ENTRIES_AHEAD, Marks, RowSets, Shed, label_rows
-from fastboost.data.binned import Binned
+from fastboost.backends.cpu.partition import ENTRIES_AHEAD, Marks, RowSets, StridedBins, label_rows
+from fastboost.data.binning import Binned
 from fastboost.jit import aligned_zeros, inner
 
 
 class Worker(NamedTuple):
-    """What one thread does for a tree: it counts a shard of rows in a strip of panels.
+    """What one thread does for a tree: it counts a shard of rows in a range of feature groups.
 
     The workers of a shard each partition it, which costs less than sharing the result.
     """
 
     binned: Binned  # shared
-    panels: FeatureGroups  # shared
-    lists: SparseBins | None  # those of its strip; None if all features are in panels
+    groups: FeatureGroups  # shared
+    sparse_bins: SparseBins | None  # of its feature range; None if all features are in groups
     members: Masks | None  # [class, word], shared: the sampled rows, if classes are counted apart
     words: tuple[int, int]  # the shard
-    strip: tuple[int, int]
+    feature_range: tuple[int, int]
     scored: tuple[int, int]  # the rows of the shard whose scores it updates
     partial: Ints  # [channel, bin]: the shard's histogram; empty for the first, which needs no copy
     sets: RowSets
     marks: Marks
-    shed: Shed
-    listed: Indices
+    strided: StridedBins
+    buffer: Indices
     cells: Ints  # all zero between calls
     leaves: Array  # [row of the shard]
     leaf_values: Floats

@@ -9,12 +9,12 @@ from fastboost.backends.cuda.scores import GpuScores, check_compiles
 from fastboost.backends.cuda.vector_leaves import GpuVectorRows
 from fastboost.data.binning import Binning
 from fastboost.data.dataset import Dataset
-from fastboost.jit.gpu.machine import require_room
+from fastboost.jit.gpu import require_room
 from fastboost.objectives import Need
 from fastboost.objectives.base import Objective
 from fastboost.tree.hist.grower import SPARE_SLOTS
 
-_LIST_BYTES = 16  # a row's place in three lists, and its leaf
+_LIST_BYTES = 16  # a row's place in three arrays of indices, and its leaf
 _SORT_BYTES = 96
 
 
@@ -35,16 +35,13 @@ class GpuBackend(Backend):
         settings: TreeSettings,
         n_threads: int,
     ) -> tuple[TrainingRows, Grower]:
-        tables, n_slots = (
-            [data.table for data in datasets],
-            settings.limits.max_leaves + SPARE_SLOTS,
-        )
+        tables = [data.table for data in datasets]
+        n_slots = settings.limits.max_leaves + SPARE_SLOTS
         n_rows = sum(table.n_rows for table in tables)
-        require_room(
-            bytes_for_rows(n_rows, len(binning.edges), objective)
-            + n_rows * len(binning.edges) * bool(len(wide_features(binning)))
-            + BYTES_PER_CELL * n_slots * int(binning.first_bin[-1])
-        )
+        n_features, n_bins = len(binning.edges), int(binning.first_bin[-1])
+        widening = n_rows * n_features * bool(len(wide_features(binning)))
+        histograms = BYTES_PER_CELL * n_slots * n_bins
+        require_room(bytes_for_rows(n_rows, n_features, objective) + widening + histograms)
         bins = bin_on_gpu(tables, binning, n_threads)
         rows = GpuScores(datasets, objective)
         return rows, GpuGrower(rows, bins, binning, objective, settings)
@@ -56,7 +53,7 @@ class GpuBackend(Backend):
 
 
 def bytes_for_rows(n_rows: int, n_features: int, objective: Objective) -> int:
-    """Two copies of the bins, with the panels' padding; and each row's numbers."""
+    """Two copies of the bins, with the groups' padding; and each row's numbers."""
     cells = n_features + min(2 * n_features, n_features + 32)
     numbers = 1 + objective.task.n_targets + objective.n_scratch_rows + 3 * objective.n_outputs
     sorting = 0 if objective.leaf_quantiles is None else _SORT_BYTES

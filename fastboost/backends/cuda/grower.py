@@ -11,18 +11,25 @@ from fastboost.backends.cuda.layout import BYTES_PER_CELL, COLUMNS_PER_WORD, Gpu
 from fastboost.backends.cuda.quantiles import set_to_quantiles
 from fastboost.backends.cuda.sampling import recount
 from fastboost.backends.cuda.scores import GpuScores
-from fastboost.backends.cuda.worker import STATE, Job, set_step, step_of, units_of, wants_histograms
+from fastboost.backends.cuda.worker import (
+    STATE,
+    TreeJob,
+    set_step,
+    step_of,
+    units_of,
+    wants_histograms,
+)
 from fastboost.data.binning import MISSING_BIN, Binning
 from fastboost.jit import inner
+from fastboost.jit.gpu import gpu_info, to_gpu, to_host, xp
 from fastboost.jit.gpu.launch import Launch, gpu_kernel
-from fastboost.jit.gpu.machine import gpu, to_gpu, to_host, xp
 from fastboost.jit.gpu.threads import (
     atomic_max,
     block,
+    block_stride,
+    grid_stride,
     larger,
     n_blocks,
-    own_share,
-    own_share_in_block,
     running_total,
     shared_ints,
     thread,
@@ -45,7 +52,7 @@ from fastboost.tree.params import GROWING_NODE, NO_NODE
 _BLIND_STEPS = 64  # then the host asks whether the tree is grown, and Ctrl-C gets its chance
 
 
-class Offers(NamedTuple):
+class BestSplits(NamedTuple):
     candidates: Array  # [sibling, feature] of CANDIDATE
     best: Ints  # [sibling]: the highest rank, with its feature in the dropped bits
     work: Ints | None  # [block, 2, level]; None without categorical features
@@ -64,7 +71,7 @@ class GpuGrower:
     ) -> None:
         self._rows, self._seed, self._objective = rows, settings.seed, objective
         self._max_leaves, (n_outputs, n_rows) = settings.limits.max_leaves, rows.arrays.scores.shape
-        job = self._job = Job(
+        job = self._job = TreeJob(
             to_gpu(np.zeros(1, STATE)),
             _growth_on_gpu(binning, settings),
             bins,
@@ -72,7 +79,7 @@ class GpuGrower:
             rows.scales,
             rows.count_bits,
             rows.sampled,
-            lists=xp.empty((2, rows.n_train), np.int32),
+            row_indices=xp.empty((2, rows.n_train), np.int32),
             starts=xp.zeros(2 * self._max_leaves, np.int64),
             filled=xp.zeros(2, np.int64),
         )
@@ -83,7 +90,7 @@ class GpuGrower:
         dividing = partition.partition.bind(partition.partition.blocks_for(rows.n_train), job)
         n_blocks = partition.find_leaves.blocks_for(n_rows)
         self._start = start.bind(1, job, self._seed, 0, 0, 0)
-        self._root = [*counting, plant.bind(1, job), *deciding]
+        self._root = [*counting, init_root.bind(1, job), *deciding]
         self._split = [dividing, *counting, *deciding]
         self._find_leaves = partition.find_leaves.bind(n_blocks, bins, job.growth.tree, self.leaves)
         self._end = [
@@ -120,6 +127,73 @@ class GpuGrower:
             launch()
 
 
+@gpu_kernel(1)
+def start(job: TreeJob, seed: int, round_: int, output: int, n_sampled: int) -> None:
+    job.state[0].output, job.state[0].seed = output, grower.tree_seed(seed, round_, output)
+    job.growth.tree[0].n_rows = n_sampled
+    set_step(job, Step(NO_NODE, (0, 0), (ROOT_SLOT, NO_SLOT), False, 1))
+
+
+@gpu_kernel(1)
+def init_root(job: TreeJob) -> None:
+    grower.init_root(job.growth, units_of(job))
+    grower.draw_features(job.growth, job.state[0].seed, step_of(job))
+
+
+@gpu_kernel()
+def scan_features(job: TreeJob, splits: BestSplits) -> None:
+    if not wants_histograms(job):
+        return
+    scanner, scan = job.growth.scanners[0], _scan_of(job)
+    for task in range(block(), splits.candidates.size, n_blocks()):
+        feature, k = task >> 1, task & 1
+        if not (scan.wanted[k] and scanner.allowed[k, feature]):
+            continue
+        own = splits.candidates[k, feature]
+        if thread() == 0:
+            own.rank = NO_RANK
+        if not (scanner.is_categorical[feature] or scan.params.random_cuts):
+            _try_every_cut(scanner, scan, k, feature, own)
+        elif thread() == 0:
+            _try_alone(scanner, splits.work, scan, k, feature, own)
+        if thread() == 0:
+            atomic_max(splits.best, k, own.rank ^ feature)
+
+
+@gpu_kernel(1)
+def decide(job: TreeJob, splits: BestSplits) -> None:
+    """Choose the next split. Once the tree is grown, this and all other launches do nothing."""
+    growth, done = job.growth, step_of(job)
+    if done.node == NO_NODE and done.slots[0] == NO_SLOT:
+        return
+    for k in range(2):
+        growth.scanners[0].found[k].rank = NO_RANK
+        if splits.best[k] > NO_RANK:
+            growth.scanners[0].found[k] = splits.candidates[k, ~splits.best[k] & NO_RANK]
+        splits.best[k] = job.filled[k] = 0
+    step = grower.decide(growth, units_of(job), done, _scan_of(job), True)
+    set_step(job, step)
+    if step.node == NO_NODE:
+        job.state[0].small_slot = NO_SLOT
+        return
+    left = growth.tree[step.node].left
+    job.starts[left] = job.starts[step.node]
+    job.starts[left + 1] = job.starts[step.node] + growth.tree[left].n_rows
+    grower.draw_features(growth, job.state[0].seed, step)
+
+
+@gpu_kernel(1)
+def finish(job: TreeJob, refitted: bool, n_nodes: Ints) -> None:
+    grower.finish(job.growth, units_of(job), job.state[0].n_nodes, refitted)
+    n_nodes[job.state[0].output] = job.state[0].n_nodes
+
+
+@gpu_kernel()
+def keep_tree(job: TreeJob, trees: Array) -> None:
+    for node in grid_stride(job.state[0].n_nodes):
+        trees[job.state[0].output, node] = job.growth.tree[node]
+
+
 def _growth_on_gpu(binning: Binning, settings: TreeSettings) -> Growth:
     limits, constraints, nothing = settings.limits, settings.constraints, np.empty(0, np.int64)
     shape = SPARE_SLOTS + limits.max_leaves, 2, int(binning.first_bin[-1])
@@ -128,39 +202,33 @@ def _growth_on_gpu(binning: Binning, settings: TreeSettings) -> Growth:
     return to_gpu(empty_growth(scanners, nothing, limits, constraints))
 
 
-def _counting(job: Job, binning: Binning) -> list[Launch]:
-    n_panels, _, n_words = job.bins.panels.shape
+def _counting(job: TreeJob, binning: Binning) -> list[Launch]:
+    n_groups, _, n_words = job.bins.groups.shape
     size, has_wide = job.bins.n_codes * COLUMNS_PER_WORD * n_words, len(job.bins.wide) > 0
-    cells = histogram.Cells(
-        by_code=xp.zeros((n_panels, 2, size), np.int64),
+    cells = histogram.GpuCells(
+        by_code=xp.zeros((n_groups, 2, size), np.int64),
         overflow=xp.zeros((2, binning.first_bin[-1] * has_wide), np.int64),
     )
-    # Equal shares of one wave of blocks; or, with many panels, enough waves to even them out.
-    n_processors = gpu().n_processors
-    n_shares = (
-        n_processors // n_panels
-        if 8 * n_panels <= n_processors
-        else -(-4 * n_processors // n_panels)
-    )
-    launches = [
-        histogram.count_rows.bind(
-            n_panels * n_shares, job, cells, shared_bytes=BYTES_PER_CELL * size
-        )
-    ]
+    # Equal parts of one wave of blocks; or, with many groups, enough waves to even them out.
+    n_processors = gpu_info().n_processors
+    is_one_wave = 8 * n_groups <= n_processors
+    n_parts = n_processors // n_groups if is_one_wave else -(-4 * n_processors // n_groups)
+    n_bytes = BYTES_PER_CELL * size
+    launches = [histogram.count_rows.bind(n_groups * n_parts, job, cells, shared_bytes=n_bytes)]
     if has_wide:
         n_blocks = histogram.count_overflow.blocks_for(len(job.sampled))
         launches.append(histogram.count_overflow.bind(n_blocks, job, cells))
     return [*launches, histogram.empty_cells.bind(_feature_blocks(binning), job, cells)]
 
 
-def _deciding(job: Job, binning: Binning) -> list[Launch]:
+def _deciding(job: TreeJob, binning: Binning) -> list[Launch]:
     n_blocks, widest = _feature_blocks(binning), int(np.diff(binning.first_bin).max())
-    offers = Offers(
+    splits = BestSplits(
         candidates=to_gpu(np.zeros((2, len(binning.edges)), CANDIDATE)),
         best=xp.zeros(2, np.int64),
         work=xp.empty((n_blocks, 2, widest), np.int64) if binning.is_categorical.any() else None,
     )
-    return [scan_features.bind(n_blocks, job, offers), decide.bind(1, job, offers)]
+    return [scan_features.bind(n_blocks, job, splits), decide.bind(1, job, splits)]
 
 
 def _feature_blocks(binning: Binning) -> int:
@@ -168,49 +236,14 @@ def _feature_blocks(binning: Binning) -> int:
     return scan_features.blocks_for(2 * len(binning.edges) * scan_features.n_threads)
 
 
-@gpu_kernel(1)
-def start(job: Job, seed: int, round_: int, output: int, n_sampled: int) -> None:
-    job.state[0].output, job.state[0].seed = output, grower.tree_seed(seed, round_, output)
-    job.growth.tree[0].n_rows = n_sampled
-    set_step(job, Step(NO_NODE, (0, 0), (ROOT_SLOT, NO_SLOT), False, 1))
-
-
-@gpu_kernel(1)
-def plant(job: Job) -> None:
-    grower.plant(job.growth, units_of(job))
-    grower.draw_features(job.growth, job.state[0].seed, step_of(job))
-
-
-@gpu_kernel()
-def scan_features(job: Job, offers: Offers) -> None:
-    if not wants_histograms(job):
-        return
-    scanner, scan = job.growth.scanners[0], _scan_of(job)
-    for task in range(block(), offers.candidates.size, n_blocks()):
-        feature, k = task >> 1, task & 1
-        if not (scan.wanted[k] and scanner.allowed[k, feature]):
-            continue
-        own = offers.candidates[k, feature]
-        if thread() == 0:
-            own.rank = NO_RANK
-        if not (scanner.is_categorical[feature] or scan.params.random_cuts):
-            _try_every_cut(scanner, scan, k, feature, own)
-        elif thread() == 0:
-            _try_alone(scanner, offers.work, scan, k, feature, own)
-        if thread() == 0:
-            atomic_max(offers.best, k, own.rank ^ feature)
-
-
 @inner
 def _try_every_cut(scanner: Scanner, scan: Scan, k: int, feature: int, own: Array) -> None:
-    """As `splits.best_cut`, with a thread for each."""
+    """As `gain.best_cut`, with a thread for each."""
     span, best = slice(scanner.first_bin[feature], scanner.first_bin[feature + 1]), 0
-    histogram, direction = (
-        scanner.histograms[scan.slots[k]],
-        direction_of(scanner.directions, feature),
-    )
+    histogram = scanner.histograms[scan.slots[k]]
+    direction = direction_of(scanner.directions, feature)
     gradients, packed, parent = histogram[0, span], histogram[1, span], scan.parents[k]
-    for cut in own_share_in_block(len(packed) - 1):
+    for cut in block_stride(len(packed) - 1):
         for missing_left in range(2 if packed[MISSING_BIN] else 1):
             place = cut, missing_left
             best = max(best, ranked_cut(gradients, packed, place, parent, direction, scan.params))
@@ -229,40 +262,6 @@ def _try_alone(
         try_feature(scanner, None, work[block()], scan, k, feature, own)
 
 
-@gpu_kernel(1)
-def decide(job: Job, offers: Offers) -> None:
-    """Choose the next split. Once the tree is grown, this and all other launches do nothing."""
-    growth, done = job.growth, step_of(job)
-    if done.node == NO_NODE and done.slots[0] == NO_SLOT:
-        return
-    for k in range(2):
-        growth.scanners[0].found[k].rank = NO_RANK
-        if offers.best[k] > NO_RANK:
-            growth.scanners[0].found[k] = offers.candidates[k, ~offers.best[k] & NO_RANK]
-        offers.best[k] = job.filled[k] = 0
-    step = grower.decide(growth, units_of(job), done, _scan_of(job), True)
-    set_step(job, step)
-    if step.node == NO_NODE:
-        job.state[0].small_slot = NO_SLOT
-        return
-    left = growth.tree[step.node].left
-    job.starts[left] = job.starts[step.node]
-    job.starts[left + 1] = job.starts[step.node] + growth.tree[left].n_rows
-    grower.draw_features(growth, job.state[0].seed, step)
-
-
 @inner
-def _scan_of(job: Job) -> Scan:
+def _scan_of(job: TreeJob) -> Scan:
     return grower.scan_for(job.growth, units_of(job), job.state[0].seed, step_of(job))
-
-
-@gpu_kernel(1)
-def finish(job: Job, refitted: bool, n_nodes: Ints) -> None:
-    grower.finish(job.growth, units_of(job), job.state[0].n_nodes, refitted)
-    n_nodes[job.state[0].output] = job.state[0].n_nodes
-
-
-@gpu_kernel()
-def keep_tree(job: Job, trees: Array) -> None:
-    for node in own_share(job.state[0].n_nodes):
-        trees[job.state[0].output, node] = job.growth.tree[node]

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastboost.arrays import Array, Floats
 from fastboost.backends.cuda.layout import GpuBins
-from fastboost.backends.cuda.worker import Job, rows_of, wants_histograms
+from fastboost.backends.cuda.worker import TreeJob, rows_of, wants_histograms
 from fastboost.data.binning import MISSING_BIN
 from fastboost.jit import inner
 from fastboost.jit.gpu.launch import gpu_kernel
@@ -14,9 +14,9 @@ from fastboost.jit.gpu.threads import (
     atomic_add,
     barrier,
     block,
+    grid_stride,
     n_blocks,
     n_threads,
-    own_share,
     shared_halves,
     thread,
 )
@@ -25,12 +25,12 @@ _LEFT, _RIGHT, _BASES = 0, 1, 2  # in shared memory: a tile's rows on each side,
 
 
 @gpu_kernel(1024)
-def partition(job: Job) -> None:
+def partition(job: TreeJob) -> None:
     """List each child's rows. A block takes a tile of them at a time, which stays together."""
-    if not wants_histograms(job):  # children that will not split need no lists
+    if not wants_histograms(job):  # children that will not split need no rows
         return
     split, rows = job.growth.tree[job.state[0].node], rows_of(job, job.state[0].node)
-    counts, out = shared_halves(), job.lists[(split.depth + 1) & 1]
+    counts, out = shared_halves(), job.row_indices[(split.depth + 1) & 1]
     for first in range(block() * n_threads(), len(rows), n_blocks() * n_threads()):
         if thread() < 2:
             counts[thread()] = 0
@@ -67,7 +67,7 @@ def goes_left(bins: GpuBins, split: Any, row: int) -> bool:
 @gpu_kernel()
 def find_leaves(bins: GpuBins, tree: Array, leaves: Array) -> None:
     """For every row, sampled or not."""
-    for row in own_share(len(leaves)):
+    for row in grid_stride(len(leaves)):
         node = 0
         while tree[node].left:
             node = tree[node].left + 1 - goes_left(bins, tree[node], row)
@@ -75,7 +75,7 @@ def find_leaves(bins: GpuBins, tree: Array, leaves: Array) -> None:
 
 
 @gpu_kernel()
-def add_leaves(job: Job, leaves: Array, scores: Floats) -> None:
+def add_leaves(job: TreeJob, leaves: Array, scores: Floats) -> None:
     own = scores[job.state[0].output]
-    for row in own_share(len(leaves)):
+    for row in grid_stride(len(leaves)):
         own[row] += job.growth.tree[leaves[row]].value

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from fastboost.arrays import Array, Floats
-from fastboost.backends.cuda.transfer import for_pieces
+from fastboost.backends.cuda.layout import for_chunks
 from fastboost.data.inputs import Input
 from fastboost.data.source import NUMBER_TYPES, Source
 from fastboost.data.table import Table
 from fastboost.features.base import FeatureTransform
+from fastboost.jit.gpu import address_of, to_gpu, to_host, xp
 from fastboost.jit.gpu.launch import GpuKernel, gpu_kernel
-from fastboost.jit.gpu.machine import address_of, to_gpu, to_host, xp
-from fastboost.jit.gpu.threads import own_share
+from fastboost.jit.gpu.threads import grid_stride
 from fastboost.model.forest import Forest
 from fastboost.model.model import Model
 from fastboost.model.predict.walk import child_for
@@ -40,28 +40,16 @@ def add_trees_on_gpu(
     """Add to the GPU's `scores[row, output]`."""
     trees, records = to_gpu(forest.trees), [to_gpu(transform.record) for transform in transforms]
 
-    def add_piece(start: int, values: Array) -> None:
+    def add_chunk(start: int, values: Array) -> None:
         n_rows, features = values.shape[1], [values]
         for transform, record in zip(transforms, records, strict=True):
             features.append(xp.empty((len(transform), n_rows), np.float32))
-            transform_on_gpu(type(transform).compute)(
-                n_rows, record, _source_of(values), features[-1]
-            )
+            compute = transform_on_gpu(type(transform).compute)
+            compute(n_rows, record, _source_of(values), features[-1])
         values = xp.concatenate(features) if transforms else values
         _add_trees(n_rows, trees, values, scores[start : start + n_rows])
 
-    for_pieces(table, add_piece, n_threads)
-
-
-def _source_of(values: Array) -> Source:
-    features, nothing = np.arange(len(values)), np.empty(0, np.int64)
-    addresses = address_of(values) + features * values.shape[1] * values.itemsize
-    strides, types = (
-        np.full_like(features, n) for n in (values.itemsize, NUMBER_TYPES.index(values.dtype))
-    )
-    return to_gpu(
-        Source(addresses, strides, types, nothing, nothing, np.empty(0, np.int32), np.empty(0))
-    )
+    for_chunks(table, add_chunk, n_threads)
 
 
 @cache
@@ -69,16 +57,25 @@ def transform_on_gpu(compute: Any) -> GpuKernel:
     """The processor's kernel, with a thread for each row."""
 
     def run(record: Any, source: Source, out: Array) -> None:
-        for row in own_share(out.shape[1]):
+        for row in grid_stride(out.shape[1]):
             compute(record, source, (row, row + 1), out)
 
     run.__module__, run.__qualname__ = compute.__module__, f"{compute.__qualname__}.gpu"
     return GpuKernel(run)
 
 
+def _source_of(values: Array) -> Source:
+    features, nothing = np.arange(len(values)), np.empty(0, np.int64)
+    addresses = address_of(values) + features * values.shape[1] * values.itemsize
+    strides = np.full_like(features, values.itemsize)
+    types = np.full_like(features, NUMBER_TYPES.index(values.dtype))
+    no_entries = nothing, np.empty(0, np.int32), np.empty(0)
+    return to_gpu(Source(addresses, strides, types, nothing, *no_entries))
+
+
 @gpu_kernel()
 def _add_trees(trees: Trees, values: Array, scores: Floats) -> None:
-    for row in own_share(len(scores)):
+    for row in grid_stride(len(scores)):
         for tree in range(len(trees.first_output)):
             root = at = trees.roots[tree]
             while trees.nodes[at].left:

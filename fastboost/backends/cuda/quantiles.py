@@ -6,14 +6,14 @@ import numpy as np
 
 from fastboost.arrays import Array, Floats, Ints
 from fastboost.backends.cuda.scores import GpuScores
-from fastboost.backends.cuda.worker import Job
+from fastboost.backends.cuda.worker import TreeJob
+from fastboost.jit.gpu import xp
 from fastboost.jit.gpu.launch import gpu_kernel
-from fastboost.jit.gpu.machine import xp
 from fastboost.jit.gpu.threads import (
     block,
+    grid_stride,
     n_blocks,
     n_threads,
-    own_share,
     plus,
     running_total,
     shared_floats,
@@ -22,7 +22,9 @@ from fastboost.jit.gpu.threads import (
 from fastboost.numeric.quantile import TIE, total_distance
 
 
-def set_to_quantiles(rows: GpuScores, output: int, objective: Any, leaves: Array, job: Job) -> None:
+def set_to_quantiles(
+    rows: GpuScores, output: int, objective: Any, leaves: Array, job: TreeJob
+) -> None:
     sampled, arrays = rows.sampled[: rows.n_sampled], rows.arrays
     targets, weights, scores = arrays.targets, arrays.weights, arrays.scores
     if len(sampled) == 0:
@@ -34,14 +36,12 @@ def set_to_quantiles(rows: GpuScores, output: int, objective: Any, leaves: Array
     bounds = xp.searchsorted(leaves[ordered], xp.arange(len(job.starts), dtype=np.int32))
     up_to = xp.empty(len(order))
     _sum_masses(len(bounds) * _sum_masses.n_threads, masses, bounds, up_to)
-    _take_quantiles(
-        len(bounds), job, float(objective.leaf_quantiles[output]), values, up_to, bounds
-    )
+    quantile = float(objective.leaf_quantiles[output])
+    _take_quantiles(len(bounds), job, quantile, values, up_to, bounds)
     if objective.trims_leaves:
         limit = rows.arrays.parameters[output]
-        _add_mean_distances(
-            len(bounds) * _add_mean_distances.n_threads, job, values, masses, bounds, limit
-        )
+        n_items = len(bounds) * _add_mean_distances.n_threads
+        _add_mean_distances(n_items, job, values, masses, bounds, limit)
 
 
 @gpu_kernel(1024)
@@ -58,9 +58,11 @@ def _sum_masses(masses: Floats, bounds: Ints, up_to: Floats) -> None:
 
 
 @gpu_kernel()
-def _take_quantiles(job: Job, quantile: float, values: Floats, up_to: Floats, bounds: Ints) -> None:
+def _take_quantiles(
+    job: TreeJob, quantile: float, values: Floats, up_to: Floats, bounds: Ints
+) -> None:
     """As `weighted_quantile`. `values` rise within each leaf, with its weight `up_to` each."""
-    for node in own_share(job.state[0].n_nodes):
+    for node in grid_stride(job.state[0].n_nodes):
         start, stop = bounds[node], bounds[node + 1]
         if start == stop:
             continue
@@ -78,7 +80,7 @@ def _take_quantiles(job: Job, quantile: float, values: Floats, up_to: Floats, bo
 
 @gpu_kernel()
 def _add_mean_distances(
-    job: Job, values: Floats, masses: Floats, bounds: Ints, limit: Floats
+    job: TreeJob, values: Floats, masses: Floats, bounds: Ints, limit: Floats
 ) -> None:
     """A block takes a leaf."""
     for node in range(block(), job.state[0].n_nodes, n_blocks()):

@@ -4,10 +4,10 @@ import numpy as np
 
 from fastboost.arrays import Array, Bytes, Floats, Ints
 from fastboost.backends.cpu.sampling import draw_mvs_row, set_sums
-from fastboost.backends.cuda.worker import Job, units_of
+from fastboost.backends.cuda.worker import TreeJob, units_of
+from fastboost.jit.gpu import to_gpu, xp
 from fastboost.jit.gpu.launch import gpu_kernel
-from fastboost.jit.gpu.machine import to_gpu, xp
-from fastboost.jit.gpu.threads import atomic_add, own_share
+from fastboost.jit.gpu.threads import atomic_add, grid_stride
 from fastboost.jit.simd import fixed_point
 from fastboost.numeric.random import row_seed, subseed
 
@@ -21,7 +21,7 @@ def draw_mvs(seed: int, round_: int, rates: Floats, derivatives: Floats, n_rows:
     return factors
 
 
-def recount(job: Job, factors: Bytes, leaves: Array) -> None:
+def recount(job: TreeJob, factors: Bytes, leaves: Array) -> None:
     """Give every node the sums of all its training rows, which `factors` spans."""
     sums = xp.zeros((_COPIES, len(job.starts), 2), np.int64)
     _sum_leaves(len(factors), job, factors, leaves, sums)
@@ -33,14 +33,14 @@ def _draw_mvs(seed: int, round_: int, rates: Floats, derivatives: Floats, factor
     seed = row_seed(seed, round_)
     for output in range(len(rates)):
         own_seed, own_rates = subseed(seed, output), (rates[output, 0], rates[output, 1])
-        for row in own_share(factors.shape[1]):
+        for row in grid_stride(factors.shape[1]):
             factors[output, row] = draw_mvs_row(derivatives[output], row, own_rates, own_seed, row)
 
 
 @gpu_kernel()
-def _sum_leaves(job: Job, factors: Bytes, leaves: Array, sums: Ints) -> None:
+def _sum_leaves(job: TreeJob, factors: Bytes, leaves: Array, sums: Ints) -> None:
     units, pairs = units_of(job), job.derivatives[job.state[0].output]
-    for row in own_share(len(factors)):
+    for row in grid_stride(len(factors)):
         undo = 1 / max(np.float64(factors[row]), 1.0)
         gradient, packed = fixed_point(
             pairs, row, units.gradient_scale * undo, units.hessian_scale * undo, units.count_bits
@@ -50,6 +50,6 @@ def _sum_leaves(job: Job, factors: Bytes, leaves: Array, sums: Ints) -> None:
 
 
 @gpu_kernel(1)
-def _sum_upward(job: Job, sums: Ints) -> None:
+def _sum_upward(job: TreeJob, sums: Ints) -> None:
     for node in range(job.state[0].n_nodes - 1, -1, -1):
         set_sums(job.growth.tree, node, (sums[node, 0], sums[node, 1]), job.count_bits)

@@ -12,9 +12,9 @@ from fastboost.backends.base import Losses
 from fastboost.backends.cuda.prediction import add_trees_on_gpu
 from fastboost.backends.cuda.sampling import draw_mvs
 from fastboost.data.dataset import Dataset, by_column
+from fastboost.jit.gpu import to_gpu, to_host, xp
 from fastboost.jit.gpu.launch import GpuKernel, gpu_kernel
-from fastboost.jit.gpu.machine import to_gpu, to_host, xp
-from fastboost.jit.gpu.threads import block, own_share, plus, running_total, shared_floats, thread
+from fastboost.jit.gpu.threads import block, grid_stride, plus, running_total, shared_floats, thread
 from fastboost.model.forest import Forest
 from fastboost.numeric.random import row_seed, uniform
 from fastboost.objectives.base import Objective
@@ -29,7 +29,7 @@ class GpuScores:
 
     def __init__(self, datasets: list[Dataset], objective: Objective) -> None:
         self._prepare = objective.preparation(datasets)
-        self.factors: Bytes | None = None  # [output, row], while the rows are thinned
+        self.factors: Bytes | None = None  # [output, row], during minimal variance sampling
         self._datasets, self.n_train = datasets, datasets[0].table.n_rows
         self._total_weights = [objective.total_weight(data) for data in datasets]
         self.arrays = _join(datasets, objective)
@@ -38,10 +38,8 @@ class GpuScores:
         self.sampled, self.n_sampled = xp.arange(self.n_train, dtype=np.int32), self.n_train
 
         first_row = _first_rows(datasets, objective) if objective.has_queries else None
-        scratch, run = (
-            xp.empty((objective.n_scratch_rows, n_rows)),
-            loss_on_gpu(objective.differentiate),
-        )
+        scratch = xp.empty((objective.n_scratch_rows, n_rows))
+        run = loss_on_gpu(objective.differentiate)
         self._run_loss = run.bind(run.blocks_for(n_rows), self.arrays, first_row, scratch)
         n_blocks = _total.blocks_for(n_rows)
         self._totals = xp.empty((n_outputs + 1, 2, n_blocks))
@@ -85,39 +83,21 @@ class GpuScores:
         self.derivative_sums = checked_sizes(totals[:-1])
         self.host_scales = scales_for(self.derivative_sums, self.count_bits)
         self.scales[:] = to_gpu(self.host_scales)
-        train, *rest = (
-            loss / total for loss, total in zip(totals[-1], self._total_weights, strict=False)
-        )
+        pairs = zip(totals[-1], self._total_weights, strict=False)
+        train, *rest = (loss / total for loss, total in pairs)
         return Losses(train, rest[0] if rest else None)
 
     def _scores_of(self, part: int) -> Floats:
         return self.arrays.scores[:, slice(self.n_train, None) if part else slice(self.n_train)]
 
 
-def _join(datasets: list[Dataset], objective: Objective) -> RowArrays:
-    targets = xp.concatenate([to_gpu(by_column(data.targets)) for data in datasets], axis=1)
-    weights, shape = xp.empty(0), (objective.n_outputs, targets.shape[1])
-    if any(data.weights is not None for data in datasets):
-        weights = xp.concatenate([to_gpu(data.row_weights) for data in datasets])
-    derivatives, parameters = xp.zeros((shape[0], 2 * shape[1])), objective.parameters(datasets)
-    return RowArrays(
-        xp.ascontiguousarray(targets), weights, xp.zeros(shape), derivatives, to_gpu(parameters)
-    )
-
-
-def _first_rows(datasets: list[Dataset], objective: Objective) -> Ints:
-    bounds = np.cumsum([0, *(data.table.n_rows for data in datasets)])
-    starts = [objective.block_starts(data) + bounds[k] for k, data in enumerate(datasets)]
-    return to_gpu(np.concatenate([*starts, bounds[-1:]]))
-
-
 @lru_cache(maxsize=32)
 def loss_on_gpu(loss_kernel: Any) -> GpuKernel:
-    """The processor's objective, with a thread for each row, or for each query of `first_row`."""
+    """The processor's loss kernel, with a thread for each row, or for each query of `first_row`."""
     differentiate: Callable[..., None] = loss_kernel.on_rows
 
     def run(rows: RowArrays, first_row: Ints | None, scratch: Floats) -> None:
-        for unit in own_share(scratch.shape[1] if first_row is None else len(first_row) - 1):
+        for unit in grid_stride(scratch.shape[1] if first_row is None else len(first_row) - 1):
             start = unit if first_row is None else first_row[unit]
             stop = unit + 1 if first_row is None else first_row[unit + 1]
             differentiate(rows, start, stop, scratch[:, start:])
@@ -129,7 +109,7 @@ def loss_on_gpu(loss_kernel: Any) -> GpuKernel:
 
 @lru_cache(maxsize=32)
 def check_compiles(function: Any) -> None:
-    """A GPU lacks some of what Numba offers a user's loss on the processor."""
+    """A GPU lacks some of what Numba splits a user's loss on the processor."""
 
     def trial(numbers: Floats) -> None:
         numbers[0] = function(numbers[0], numbers[1])[0]
@@ -144,19 +124,35 @@ def check_compiles(function: Any) -> None:
         ) from error
 
 
+def _join(datasets: list[Dataset], objective: Objective) -> RowArrays:
+    targets = xp.concatenate([to_gpu(by_column(data.targets)) for data in datasets], axis=1)
+    weights, shape = xp.empty(0), (objective.n_outputs, targets.shape[1])
+    if any(data.weights is not None for data in datasets):
+        weights = xp.concatenate([to_gpu(data.row_weights) for data in datasets])
+    derivatives, parameters = xp.zeros((shape[0], 2 * shape[1])), objective.parameters(datasets)
+    targets = xp.ascontiguousarray(targets)
+    return RowArrays(targets, weights, xp.zeros(shape), derivatives, to_gpu(parameters))
+
+
+def _first_rows(datasets: list[Dataset], objective: Objective) -> Ints:
+    bounds = np.cumsum([0, *(data.table.n_rows for data in datasets)])
+    starts = [objective.block_starts(data) + bounds[k] for k, data in enumerate(datasets)]
+    return to_gpu(np.concatenate([*starts, bounds[-1:]]))
+
+
 @gpu_kernel()
 def _total(rows: RowArrays, losses: Floats, n_train: int, totals: Floats) -> None:
     """`totals[:, :, block]` has each output's (|gradient|, hessian), and then the two losses."""
     for output in range(len(totals)):
         first = second = 0.0
         if output < len(rows.derivatives):
-            for row in own_share(n_train):
+            for row in grid_stride(n_train):
                 first += abs(rows.derivatives[output, 2 * row])
                 second += rows.derivatives[output, 2 * row + 1]
         else:
-            for row in own_share(n_train):
+            for row in grid_stride(n_train):
                 first += losses[row]
-            for row in own_share(len(losses) - n_train):
+            for row in grid_stride(len(losses) - n_train):
                 second += losses[n_train + row]
         first = running_total(shared_floats(), first, plus)[1]
         second = running_total(shared_floats(), second, plus)[1]
@@ -167,5 +163,5 @@ def _total(rows: RowArrays, losses: Floats, n_train: int, totals: Floats) -> Non
 @gpu_kernel()
 def _draw_rows(seed: int, round_: int, rate: float, is_kept: Bools) -> None:
     seed = row_seed(seed, round_)
-    for row in own_share(len(is_kept)):
+    for row in grid_stride(len(is_kept)):
         is_kept[row] = uniform(seed, row) < rate

@@ -7,21 +7,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastboost.arrays import Bools, Bytes, Floats, Ints
-from fastboost.backends.cpu.stumps import MAX_LOG_BOOST, CpuStumps, Cut
+from fastboost.backends.cpu.stumps import MAX_LOG_BOOST, CpuStumps, StumpSplit
 from fastboost.data.dataset import Dataset
 from fastboost.data.table import SparseTable
 from fastboost.jit import inner
+from fastboost.jit.gpu import gpu_info, require_room, to_gpu, to_host, xp
 from fastboost.jit.gpu.launch import gpu_kernel
-from fastboost.jit.gpu.machine import gpu, require_room, to_gpu, to_host, xp
 from fastboost.jit.gpu.threads import (
     add_wide,
     atomic_add,
     atomic_max,
     barrier,
     block,
+    block_stride,
+    grid_stride,
     n_blocks,
-    own_share,
-    own_share_in_block,
     read_wide,
     shared_halves,
 )
@@ -30,7 +30,7 @@ from fastboost.tree.stump.cuts import (
     NO_CUT,
     TIE,
     ClassWeights,
-    Scratch,
+    StumpScratch,
     best_level_stump,
     bound_buckets,
     cut_gain,
@@ -40,10 +40,10 @@ from fastboost.tree.stump.presort import ROW_BITS, Presorted, presort
 
 WEIGHT_UNIT = 2.0**-62  # weights sum to 1, and are summed as whole numbers of these
 _BYTES_PER_CELL, _BYTES_PER_ROW = 6, 64
-_ROWS_PER_BUCKET = 16  # in a stretch; with fewer, a block mostly clears and empties its memory
+_ROWS_PER_BUCKET = 16  # in a row range; with fewer, a block mostly clears and empties its memory
 
 
-class Search(NamedTuple):
+class StumpSearch(NamedTuple):
     """An entry after the last class's is for all classes together."""
 
     data: Presorted
@@ -69,36 +69,35 @@ class _Bucket(NamedTuple):
 
 
 @gpu_kernel(1024)
-def sum_buckets(search: Search, stretches: Ints, window: int) -> None:
-    """A block takes one feature, for a stretch of rows of one class, `window` buckets at a time."""
+def sum_buckets(search: StumpSearch, row_bounds: Ints, window: int) -> None:
+    """A block takes one feature, for a range of rows of one class, `window` buckets at a time."""
     data, halves, n_features = search.data, shared_halves(), len(search.sums)
-    for task in range(block(), (len(stretches) - 1) * n_features, n_blocks()):
-        feature, stretch = task % n_features, task // n_features
-        start, stop = stretches[stretch], stretches[stretch + 1]
+    for task in range(block(), (len(row_bounds) - 1) * n_features, n_blocks()):
+        feature, row_range = task % n_features, task // n_features
+        start, stop = row_bounds[row_range], row_bounds[row_range + 1]
         buckets, stored = data.buckets[feature, start:stop], search.weights.stored[start:stop]
         for first in range(0, data.n_buckets[feature] + 1, window):
             size = min(window, data.n_buckets[feature] + 1 - first)
-            for half in own_share_in_block(2 * size):
+            for half in block_stride(2 * size):
                 halves[half] = 0
             barrier()
-            for row in own_share_in_block(len(buckets)):
+            for row in block_stride(len(buckets)):
                 at = as_int(buckets[row]) - first
                 if 0 <= at < size:
                     add_wide(halves, at, size, int(stored[row] / WEIGHT_UNIT))
             barrier()
-            for at in own_share_in_block(size):
+            for at in block_stride(size):
                 weight = read_wide(halves, at, size)
                 atomic_add(search.sums, (feature, data.labels[start], 1 + first + at), weight)
-                atomic_add(
-                    search.sums, (feature, len(search.weights.scales), 1 + first + at), weight
-                )
+                overall = len(search.weights.scales)
+                atomic_add(search.sums, (feature, overall, 1 + first + at), weight)
             barrier()
 
 
 @gpu_kernel()
-def convert_sums(search: Search) -> None:
+def convert_sums(search: StumpSearch) -> None:
     _, n_channels, width = search.sums.shape
-    for cell in own_share(search.sums.size):
+    for cell in grid_stride(search.sums.size):
         feature, c, bucket = cell // (n_channels * width), cell // width % n_channels, cell % width
         own = search.sums[feature, c]
         search.below[feature, c, bucket] = own[bucket] * WEIGHT_UNIT
@@ -108,18 +107,16 @@ def convert_sums(search: Search) -> None:
 
 
 @gpu_kernel()
-def bound(search: Search) -> None:
+def bound(search: StumpSearch) -> None:
     """Bound each bucket, and raise the floor to the gain of the cut at its end."""
     data, width = search.data, search.gains.shape[1]
-    for cell in own_share(search.gains.size):
+    for cell in grid_stride(search.gains.size):
         feature, bucket = cell // width, cell % width
         search.gains[feature, bucket] = 0.0
         if bucket >= data.n_buckets[feature] or data.is_categorical[feature]:
             continue
-        scratch, inside = (
-            _scratch(search, feature, bucket, bucket),
-            data.inside[data.first_bucket[feature] + bucket :],
-        )
+        scratch = _scratch(search, feature, bucket, bucket)
+        inside = data.inside[data.first_bucket[feature] + bucket :]
         alone = _Bucket(inside, (0,), (1,), (data.has_missing[feature],))
         bound_buckets(alone, 0, search.gini, scratch, search.gains[feature, bucket:])  # type: ignore[arg-type]
         gain = cut_gain(scratch.below[:, 1], scratch.below[-1, 1], scratch.totals, search.gini)
@@ -128,10 +125,10 @@ def bound(search: Search) -> None:
 
 
 @gpu_kernel(32)
-def refine(search: Search) -> None:
+def refine(search: StumpSearch) -> None:
     data, width = search.data, search.gains.shape[1]
     least = max(float_of_bits(search.floor[0]) - 2 * TIE, TIE / 2)
-    for cell in own_share(search.gains.size):
+    for cell in grid_stride(search.gains.size):
         place, gain = (cell // width, cell % width), 0.0
         if search.gains[place] > least:
             scratch = _scratch(search, place[0], place[1], 0)
@@ -140,9 +137,9 @@ def refine(search: Search) -> None:
 
 
 @gpu_kernel(32)
-def try_levels(search: Search, features: Ints, sums: Floats, entries: Ints) -> None:
+def try_levels(search: StumpSearch, features: Ints, sums: Floats, entries: Ints) -> None:
     """`sums[k, class, bucket]` and `entries[k]` are scratch for the k-th categorical feature."""
-    for k in own_share(len(features)):
+    for k in grid_stride(len(features)):
         feature = features[k]
         own = sums[k, :, : search.data.n_buckets[feature] + 1]
         for c in range(own.shape[0]):
@@ -156,23 +153,10 @@ def try_levels(search: Search, features: Ints, sums: Floats, entries: Ints) -> N
 
 
 @gpu_kernel(1)
-def find_cut(search: Search, feature: int, bucket: int, enough: float, cut: Ints) -> None:
+def find_cut(search: StumpSearch, feature: int, bucket: int, enough: float, cut: Ints) -> None:
     scratch = _scratch(search, feature, bucket, 0)
-    cut[0] = scan_bucket(
-        search.data, search.weights, (feature, bucket), search.gini, enough, scratch
-    )[1]
-
-
-@inner
-def _scratch(search: Search, feature: int, bucket: int, first: int) -> Scratch:
-    """For one bucket's thread, with the feature's buckets from `first` on."""
-    return Scratch(
-        search.below[feature, :, first:],
-        search.ends[feature, 0],
-        search.ends[feature, 1],
-        search.left[feature, bucket],
-        search.work[feature, :, first:],
-    )
+    place = feature, bucket
+    cut[0] = scan_bucket(search.data, search.weights, place, search.gini, enough, scratch)[1]
 
 
 class GpuStumps(CpuStumps):
@@ -191,29 +175,23 @@ class GpuStumps(CpuStumps):
         search = self._search = _make_search(self._data, stored / stored.sum(), n_classes, gini)
 
         width = search.gains.shape[1]
-        window, step = min(width, gpu().shared_bytes // 8), _ROWS_PER_BUCKET * width
-        stretches = np.union1d(self._data.first_row, np.arange(0, n_rows, step))
-        summing, n_tasks = sum_buckets, (len(stretches) - 1) * n_features
-        self._sum = summing.bind(
-            summing.blocks_for(n_tasks * summing.n_threads),
-            search,
-            to_gpu(stretches),
-            window,
-            shared_bytes=8 * window,
-        )
-        self._judge = [
+        window, step = min(width, gpu_info().shared_bytes // 8), _ROWS_PER_BUCKET * width
+        row_bounds = np.union1d(self._data.first_row, np.arange(0, n_rows, step))
+        summing, n_tasks = sum_buckets, (len(row_bounds) - 1) * n_features
+        n_blocks = summing.blocks_for(n_tasks * summing.n_threads)
+        bounds = to_gpu(row_bounds)
+        self._sum = summing.bind(n_blocks, search, bounds, window, shared_bytes=8 * window)
+        self._scoring = [
             kernel.bind(kernel.blocks_for(search.gains.size), search)
             for kernel in (convert_sums, bound, refine)
         ]
         if len(features := np.flatnonzero(table.is_categorical)):
-            scratch = (
-                xp.empty((len(features), n_classes, width)),
-                xp.empty((len(features), width), np.int64),
-            )
+            sums = xp.empty((len(features), n_classes, width))
+            entries = xp.empty((len(features), width), np.int64)
             n_blocks = try_levels.blocks_for(len(features))
-            self._judge += [try_levels.bind(n_blocks, search, to_gpu(features), *scratch)]
+            self._scoring += [try_levels.bind(n_blocks, search, to_gpu(features), sums, entries)]
 
-    def best_stump(self) -> Cut:
+    def best_stump(self) -> StumpSplit:
         search, data, n_rows = self._search, self._data, self._table.n_rows
         feature, bucket, cut = self._find()
         levels, missing_left = None, cut != NO_CUT and bool(cut & 1)
@@ -229,20 +207,18 @@ class GpuStumps(CpuStumps):
         votes, stored = self._votes(goes_right, cut != NO_CUT), search.weights.stored
         labels = search.data.labels
         self._wrong = xp.where(goes_right, labels != votes[1], labels != votes[0])
-        error, n_left = (
-            float((stored * self._wrong).sum() / stored.sum()),
-            n_rows - int(goes_right.sum()),
-        )
+        error = float((stored * self._wrong).sum() / stored.sum())
+        n_left = n_rows - int(goes_right.sum())
         if not data.has_missing[feature]:  # nothing to learn from: follow most of the rows
             missing_left = 2 * n_left > n_rows
-        return Cut(feature, cut >> 1, levels, missing_left, votes, n_left, error)
+        return StumpSplit(feature, cut >> 1, levels, missing_left, votes, n_left, error)
 
-    def reweight(self, cut: Cut, log_boost: float) -> None:
+    def reweight(self, cut: StumpSplit, log_boost: float) -> None:
         stored = self._search.weights.stored
         stored *= xp.where(self._wrong, math.exp(min(log_boost, MAX_LOG_BOOST)), 1.0)
         stored /= stored.sum()
 
-    def is_perfect(self, cut: Cut) -> bool:
+    def is_perfect(self, cut: StumpSplit) -> bool:
         return not self._wrong.any()
 
     def _find(self) -> tuple[int, int, int]:
@@ -252,7 +228,7 @@ class GpuStumps(CpuStumps):
         search.floor.fill(0)
         self._sum()
         search.sums[:] = xp.cumsum(search.sums, axis=2)
-        for launch in self._judge:
+        for launch in self._scoring:
             launch()
         if (best := float(search.gains.max())) <= 2 * TIE:
             return 0, 0, NO_CUT
@@ -277,17 +253,28 @@ class GpuStumps(CpuStumps):
             below = xp.concatenate([xp.zeros(1, np.int64), xp.cumsum(whole * side)])
             running.append(below[self._search.data.first_row])
         by_class = np.diff(to_host(xp.stack(running)))
-        left, right = (
-            (by_class >= by_class.max(axis=1)[:, None] * (1 - TIE)).argmax(axis=1).tolist()
-        )
+        is_heaviest = by_class >= by_class.max(axis=1)[:, None] * (1 - TIE)
+        left, right = is_heaviest.argmax(axis=1).tolist()
         return left if is_split else right, right
 
 
-def _make_search(data: Presorted, stored: Floats, n_classes: int, gini: bool) -> Search:
+@inner
+def _scratch(search: StumpSearch, feature: int, bucket: int, first: int) -> StumpScratch:
+    """For one bucket's thread, with the feature's buckets from `first` on."""
+    return StumpScratch(
+        search.below[feature, :, first:],
+        search.ends[feature, 0],
+        search.ends[feature, 1],
+        search.left[feature, bucket],
+        search.work[feature, :, first:],
+    )
+
+
+def _make_search(data: Presorted, stored: Floats, n_classes: int, gini: bool) -> StumpSearch:
     n_features, width = len(data.n_buckets), int(data.n_buckets.max()) + 1
     require_room(n_features * (_BYTES_PER_CELL * len(stored) + 8 * width * (4 * n_classes + 10)))
     shape = n_features, n_classes + 1, width + 1
-    return Search(
+    return StumpSearch(
         to_gpu(data),
         to_gpu(ClassWeights(stored, np.ones(n_classes), np.empty(0))),
         gini,

@@ -7,9 +7,9 @@ from fastboost.backends.cpu.vector_leaves import project_pairs, whole_pair
 from fastboost.backends.cuda.grower import GpuGrower
 from fastboost.backends.cuda.scores import GpuScores
 from fastboost.data.dataset import Dataset
+from fastboost.jit.gpu import to_gpu, to_host, xp
 from fastboost.jit.gpu.launch import gpu_kernel
-from fastboost.jit.gpu.machine import to_gpu, to_host, xp
-from fastboost.jit.gpu.threads import atomic_add, own_share
+from fastboost.jit.gpu.threads import atomic_add, grid_stride
 from fastboost.objectives.base import Objective
 
 _MOST_SUMS, _MOST_COPIES = 2**20, 256  # threads add to different copies, and so seldom meet
@@ -19,10 +19,10 @@ class GpuVectorRows(GpuScores):
     """Implements `VectorRows`."""
 
     def __init__(
-        self, datasets: list[Dataset], objective: Objective, shapes: GpuScores, grower: GpuGrower
+        self, datasets: list[Dataset], objective: Objective, tree_rows: GpuScores, grower: GpuGrower
     ) -> None:
         super().__init__(datasets, objective)
-        self._projection, self._grower = shapes.arrays.derivatives[0], grower
+        self._projection, self._grower = tree_rows.arrays.derivatives[0], grower
 
     def project(self, factors: Floats) -> None:
         n_rows = len(self._projection) // 2
@@ -45,13 +45,13 @@ class GpuVectorRows(GpuScores):
 
 @gpu_kernel()
 def _project(factors: Floats, derivatives: Floats, out: Floats) -> None:
-    for row in own_share(len(out) // 2):
+    for row in grid_stride(len(out) // 2):
         project_pairs(factors, derivatives, 2 * row, out[2 * row : 2 * row + 2])
 
 
 @gpu_kernel()
 def _sum_leaves(leaves: Array, derivatives: Floats, scales: Floats, sums: Ints) -> None:
-    for row in own_share(len(leaves)):
+    for row in grid_stride(len(leaves)):
         own = sums[row % len(sums)]
         for output in range(len(own)):
             units = scales[output, 0], scales[output, 1]
@@ -62,6 +62,6 @@ def _sum_leaves(leaves: Array, derivatives: Floats, scales: Floats, sums: Ints) 
 
 @gpu_kernel()
 def _add_steps(leaves: Array, steps: Floats, scores: Floats) -> None:
-    for row in own_share(len(leaves)):
+    for row in grid_stride(len(leaves)):
         for output in range(len(steps)):
             scores[output, row] += steps[output, leaves[row]]

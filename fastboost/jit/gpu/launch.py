@@ -18,9 +18,9 @@ from numba import cuda, from_dtype, int64, typeof, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from fastboost.jit.gpu.machine import IS_SIMULATED, Records, address_of, gpu, remade, xp
+from fastboost.jit.gpu import IS_SIMULATED, Records, address_of, gpu_info, remade, xp
 from fastboost.jit.gpu.threads import simulate
-from fastboost.jit.gpu.twins import twin
+from fastboost.jit.gpu.translation import translate
 from fastboost.jit.numba_private import KernelCache, announce_compilation
 from fastboost.jit.record_list import from_words, to_words
 
@@ -42,11 +42,11 @@ class GpuKernel:
 
     @property
     def n_threads(self) -> int:
-        return min(self._n_threads, gpu().most_threads)
+        return min(self._n_threads, gpu_info().most_threads)
 
     def blocks_for(self, n_items: int) -> int:
         """A thread for each item, or enough to fill the GPU."""
-        most = gpu().n_processors * max(gpu().most_threads // self.n_threads, 1)
+        most = gpu_info().n_processors * max(gpu_info().most_threads // self.n_threads, 1)
         return max(min(-(-n_items // self.n_threads), most * (1 if IS_SIMULATED else 2)), 1)
 
     def __call__(self, n_items: int, *args: Any) -> None:
@@ -64,28 +64,27 @@ class GpuKernel:
         return _Launch(self._load(kind_of(args)), shape, args, words)
 
     def machine_code(self, kind: Any, capability: tuple[int, int]) -> tuple[str, bytes]:
-        """The name of its entry, and a cubin. This needs no gpu."""
+        """The name of its entry, and a cubin. This needs no GPU."""
         from cuda.core import Linker, LinkerOptions, ObjectCode
 
         announce_compilation()
-        entry, words = _entry(twin(self._function), kind)
+        entry, words = _entry(translate(self._function), kind)
         options = {"output": "ltoir", "cc": capability, "launch_bounds": self._n_threads}
         with patch.object(np, "row_stack", np.vstack, create=True):  # numba-cuda 0.30 on NumPy 2.5
             ir, _ = cuda.compile(entry, (words,), device=False, abi="numba", **options)
         # Fusing a product with a sum would round otherwise than the processor does.
-        linking = LinkerOptions(
-            arch="sm_{}{}".format(*capability), link_time_optimization=True, fma=False
-        )
+        arch = "sm_{}{}".format(*capability)
+        linking = LinkerOptions(arch=arch, link_time_optimization=True, fma=False)
         cubin = bytes(Linker(ObjectCode.from_ltoir(ir), options=linking).link("cubin").code)
         return cubin.partition(b".text.")[2].partition(b"\0")[0].decode(), cubin
 
     def _load(self, kind: Any) -> Any:
         with _ONE_AT_A_TIME:
             if kind not in self._loaded:
-                target, module = gpu().capability, xp.cuda.Module()
+                target, module = gpu_info().capability, xp.cuda.Module()
                 name, cubin = self._compiled(kind, target)
                 module.load(cubin)
-                function, most = module.get_function(name), gpu().shared_bytes
+                function, most = module.get_function(name), gpu_info().shared_bytes
                 xp.cuda.driver.funcSetAttribute(function.ptr, _MAX_DYNAMIC_SHARED_BYTES, most)
                 self._loaded[kind] = function
             return self._loaded[kind]
@@ -98,7 +97,7 @@ class GpuKernel:
 
     def _simulate(self, args: tuple[Any, ...], shape: tuple[int, int, int]) -> None:
         with _ONE_AT_A_TIME:
-            simulate(twin(self._function), _as_simulated(args), *shape)
+            simulate(translate(self._function), _as_simulated(args), *shape)
 
 
 def gpu_kernel(n_threads: int = 256) -> Callable[[Callable[..., None]], GpuKernel]:

@@ -12,7 +12,7 @@ import numpy as np
 from numba import cuda, float64, int64, uint32
 
 from fastboost.jit import inner
-from fastboost.jit.gpu.twins import on_gpu, pasted
+from fastboost.jit.gpu.translation import on_gpu, pasted
 
 
 def simulate(function: Any, args: tuple[Any, ...], *shape: int) -> None:
@@ -46,13 +46,13 @@ def n_blocks() -> int:
 
 
 @on_gpu
-def own_share(length: int) -> range:
+def grid_stride(length: int) -> range:
     """This thread's part of a range that all blocks share."""
     return range(cuda.grid(1), length, cuda.gridsize(1))
 
 
 @on_gpu
-def own_share_in_block(length: int) -> range:
+def block_stride(length: int) -> range:
     return range(np.int64(cuda.threadIdx.x), length, np.int64(cuda.blockDim.x))
 
 

@@ -21,17 +21,8 @@ from numba.extending import (
     type_callable,
 )
 
-from fastboost.jit.llvm import (
-    ARRAY,
-    I32,
-    I64,
-    N_LANES,
-    Lanes,
-    instruction,
-    splat,
-    vector,
-    vector_at,
-)
+from fastboost.jit import llvm
+from fastboost.jit.llvm import ARRAY, I32, I64, N_LANES, Lanes
 
 __all__ = ["N_LANES"]
 
@@ -49,7 +40,7 @@ class _Model(models.PrimitiveModel):
 @lower_cast(types.Number, Lanes)
 @lower_cast(types.Boolean, Lanes)
 def _copies(context: Any, builder: Any, given: Any, wanted: Lanes, value: Any) -> Any:
-    return splat(builder, context.cast(builder, value, given, wanted.item), wanted.count)
+    return llvm.splat(builder, context.cast(builder, value, given, wanted.item), wanted.count)
 
 
 def _common(*kinds: Any) -> Lanes | None:
@@ -118,39 +109,41 @@ def where(_: Any, flags: Any, chosen: Any, other: Any) -> Any:
     return signature, lambda context, builder, _, values: builder.select(*values)
 
 
-@instruction(_INTS, int64)
+@llvm.instruction(_INTS, int64)
 def counting_from(builder: Any, start: Any) -> Any:
-    return builder.add(splat(builder, start, N_LANES), _WORDS(list(range(N_LANES))))
+    return builder.add(llvm.splat(builder, start, N_LANES), _WORDS(list(range(N_LANES))))
 
 
-@instruction(_INTS, ARRAY, int64)
+@llvm.instruction(_INTS, ARRAY, int64)
 def load(builder: Any, data: Any, start: Any) -> Any:
     """`data[start : start + 8]`, of int64 or of unsigned integers."""
-    return builder.zext(builder.load(vector_at(builder, data, start, N_LANES), align=1), _WORDS)
+    return builder.zext(
+        builder.load(llvm.vector_at(builder, data, start, N_LANES), align=1), _WORDS
+    )
 
 
-@instruction(void, ARRAY, int64, _INTS)
+@llvm.instruction(void, ARRAY, int64, _INTS)
 def store(builder: Any, data: Any, start: Any, values: Any) -> None:
-    address = vector_at(builder, data, start, N_LANES)
+    address = llvm.vector_at(builder, data, start, N_LANES)
     builder.store(builder.trunc(values, address.type.pointee), address, align=1)
 
 
-@instruction(types.UniTuple(_INTS, 2), ARRAY, int64)
+@llvm.instruction(types.UniTuple(_INTS, 2), ARRAY, int64)
 def take_pairs(builder: Any, data: Any, start: Any) -> Any:
     """The even and the odd items of `data[start : start + 16]`, which are set to 0."""
-    address = vector_at(builder, data, start, 2 * N_LANES)
+    address = llvm.vector_at(builder, data, start, 2 * N_LANES)
     pairs = builder.load(address, align=1)
     builder.store(pairs.type(None), address, align=1)
     halves = (ir.VectorType(I32, N_LANES)(list(range(k, 2 * N_LANES, 2))) for k in range(2))
     return pack_array(builder, [builder.shuffle_vector(pairs, pairs, half) for half in halves])
 
 
-@instruction(_INTS, ARRAY, ARRAY, int64)
+@llvm.instruction(_INTS, ARRAY, ARRAY, int64)
 def take(builder: Any, data: Any, indices: Any, start: Any) -> Any:
     """`data[indices[start : start + 8]]`, both unsigned."""
     places = (builder.gep(indices, [builder.add(start, I64(k))]) for k in range(N_LANES))
     items = (builder.gep(data, [builder.zext(builder.load(place), I64)]) for place in places)
-    return builder.zext(vector(builder, *map(builder.load, items)), _WORDS)
+    return builder.zext(llvm.vector(builder, *map(builder.load, items)), _WORDS)
 
 
 def _moved(builder: Any, values: Any, sources: list[int]) -> Any:
@@ -158,7 +151,7 @@ def _moved(builder: Any, values: Any, sources: list[int]) -> Any:
     return builder.shuffle_vector(values, _WORDS(None), ir.VectorType(I32, N_LANES)(sources))
 
 
-@instruction(_INTS, _INTS)
+@llvm.instruction(_INTS, _INTS)
 def running_sums(builder: Any, values: Any) -> Any:
     for step in 1, 2, 4:
         sources = [lane - step if lane >= step else N_LANES for lane in range(N_LANES)]
@@ -166,13 +159,13 @@ def running_sums(builder: Any, values: Any) -> Any:
     return values
 
 
-@instruction(_INTS, _INTS)
+@llvm.instruction(_INTS, _INTS)
 def last(builder: Any, values: Any) -> Any:
     """Eight copies of the last lane."""
     return _moved(builder, values, [N_LANES - 1] * N_LANES)
 
 
-@instruction(int64, _INTS)
+@llvm.instruction(int64, _INTS)
 def highest(builder: Any, values: Any) -> Any:
     for step in 4, 2, 1:
         others = _moved(builder, values, [lane ^ step for lane in range(N_LANES)])

@@ -1,4 +1,4 @@
-"""Send many rows down small trees, by replaying each tree's splits on all of them.
+"""Send many rows down small trees, by applying each split to all of them at once.
 
 Values become bytes, and each row carries a byte that names its leaf so far. A split is then one
 comparison for 64 rows, with no branch.
@@ -9,22 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from fastboost.arrays import WORD, Array, Bytes, Floats, Ints
-from fastboost.data.binned import bin_values
+from fastboost.data.binning import bin_values
 from fastboost.data.source import Source, read_column
-from fastboost.jit import inner, kernel
-from fastboost.jit.simd import add_in_any_order, add_where, as_int, bytes_within
-from fastboost.jit.simd.byte_lanes import (
-    RELABELLED,
-    count_exceeded,
-    count_present,
-    relabelled,
-    store_counts,
-    store_labels,
-)
+from fastboost.jit import Span, inner, kernel, simd
+from fastboost.jit.simd import RELABELLED
 from fastboost.jit.simd.wide_lanes import LANES, load, store, where
 from fastboost.model.trees import Trees
 
-Span = tuple[int, int]
 TILE_ROWS = RELABELLED
 _MOST_LEAVES = 256
 MAX_EDGES = 254  # of a column; a feature with more has several columns
@@ -66,35 +57,33 @@ class Tile(NamedTuple):
 
 
 @kernel
-def label_steps(trees: Trees, n_steps: Ints, labels: Bytes, script: CompiledForest) -> None:
+def label_steps(trees: Trees, n_steps: Ints, labels: Bytes, compiled: CompiledForest) -> None:
     """Fill in the steps' labels and `leaf_nodes`, given each node's number of steps.
 
     Missing values keep their label, except through a first step that takes only them.
     """
     at = 0
-    for tree in range(len(script.first_output)):
+    for tree in range(len(compiled.first_output)):
         root, n_labels = trees.roots[tree], 0
         labels[root] = 0
         for number in range(root, trees.roots[tree + 1]):
             node, old = trees.nodes[number], labels[number]
             if not node.left:
-                script.leaf_nodes[script.first_leaf[tree] + old] = number - root
+                compiled.leaf_nodes[compiled.first_leaf[tree] + old] = number - root
                 continue
             n_labels, moved = n_labels + 1, node.missing_left and not node.n_words
             labels[root + node.left + moved], labels[root + node.left + (not moved)] = n_labels, old
             is_outward = True  # the edges of a set of levels take rows out and back in turn
-            for step in script.steps[at : at + n_steps[number]]:
-                step.old, step.new = (
-                    old if is_outward else n_labels,
-                    n_labels if is_outward else old,
-                )
+            for step in compiled.steps[at : at + n_steps[number]]:
+                step.old = old if is_outward else n_labels
+                step.new = n_labels if is_outward else old
                 is_outward ^= step.high > 0
             at += n_steps[number]
 
 
 @kernel
 def add_trees(
-    script: CompiledForest,
+    compiled: CompiledForest,
     source: Source,
     span: Span,
     tile: Tile,
@@ -102,21 +91,21 @@ def add_trees(
     scores: Floats,
     stages: Floats,
 ) -> None:
-    """Add the chosen trees' leaves to `scores[row, output]`, in equal shares.
+    """Add the chosen trees' leaves to `scores[row, output]`, in equal stages.
 
-    The sum after each share goes to `stages[share, row, output]`, which may overlap `scores`.
+    The sum after each goes to `stages[stage, row, output]`, which may overlap `scores`.
     """
-    share = (chosen[1] - chosen[0]) // len(stages)
+    per_stage = (chosen[1] - chosen[0]) // len(stages)
     for start in range(span[0], span[1], TILE_ROWS):
         before = scores[start : min(start + TILE_ROWS, span[1])]
-        _load(script, source, span[0], start, len(before), tile)
+        _load(compiled, source, span[0], start, len(before), tile)
         for output in range(before.shape[1]):
             for row in range(len(before)):
                 tile.scores[output, row] = before[row, output]
         for stage in range(len(stages)):
-            first, out = chosen[0] + stage * share, stages[stage, start:]
-            for tree in range(first, first + share):
-                _add_tree(script, tree, len(before), tile)
+            first, out = chosen[0] + stage * per_stage, stages[stage, start:]
+            for tree in range(first, first + per_stage):
+                _add_tree(compiled, tree, len(before), tile)
             for output in range(before.shape[1]):
                 for row in range(len(before)):
                     out[row, output] = tile.scores[output, row]
@@ -124,22 +113,22 @@ def add_trees(
 
 @kernel
 def find_leaves(
-    script: CompiledForest, source: Source, span: Span, tile: Tile, leaves: Ints
+    compiled: CompiledForest, source: Source, span: Span, tile: Tile, leaves: Ints
 ) -> None:
     """Write the node that each row ends in to `leaves[row, tree]`."""
     for start in range(span[0], span[1], TILE_ROWS):
         out = leaves[start : min(start + TILE_ROWS, span[1])]
-        _load(script, source, span[0], start, len(out), tile)
+        _load(compiled, source, span[0], start, len(out), tile)
         for tree in range(leaves.shape[1]):
-            _replay(script, tree, tile)
-            nodes = script.leaf_nodes[script.first_leaf[tree] :]
+            _label_rows(compiled, tree, tile)
+            nodes = compiled.leaf_nodes[compiled.first_leaf[tree] :]
             for row in range(len(out)):
                 out[row, tree] = nodes[tile.labels[row]]
 
 
 @kernel
 def weigh_mistakes(
-    script: CompiledForest,
+    compiled: CompiledForest,
     source: Source,
     span: Span,
     tile: Tile,
@@ -153,96 +142,17 @@ def weigh_mistakes(
     for start in range(span[0], span[1], TILE_ROWS):
         stop = min(start + TILE_ROWS, span[1])
         truth, weight, winner = truths[0][start:stop], truths[1][start:stop], tile.work[1]
-        _load(script, source, span[0], start, stop - start, tile)
+        _load(compiled, source, span[0], start, stop - start, tile)
         for output in range(len(tile.scores)):
             for row in range(TILE_ROWS):
                 tile.scores[output, row] = 0.0
         for tree in range(len(mistakes)):
-            _add_tree(script, tree, stop - start, tile)
+            _add_tree(compiled, tree, stop - start, tile)
             _find_top(tile.scores, winner)
             wrong = 0.0
             for row in range(len(truth)):
-                wrong = add_in_any_order(wrong, weight[row] * (winner[row] != truth[row]))
+                wrong = simd.add_in_any_order(wrong, weight[row] * (winner[row] != truth[row]))
             mistakes[tree] += wrong
-
-
-@inner
-def _find_top(scores: Floats, winners: Floats) -> None:
-    alone = len(scores) == 1
-    for start in range(0, TILE_ROWS, LANES):
-        best, winner = 0.0 if alone else -np.inf, 0.0
-        for output in range(len(scores)):
-            own = load(scores, output * TILE_ROWS + start)
-            best, winner = max(best, own), where(own > best, float(output + alone), winner)
-        store(winners, start, winner)
-
-
-@inner
-def _replay(script: CompiledForest, tree: int, tile: Tile) -> None:
-    labels = 0
-    for k in range(np.uint64(script.first_step[tree]), np.uint64(script.first_step[tree + 1])):
-        step = script.steps[k]
-        start = step.column * TILE_ROWS
-        labels = relabelled(labels, tile.bytes, start, step.low, step.high, step.old, step.new)
-    store_labels(tile.labels, labels)
-
-
-@inner
-def _add_tree(script: CompiledForest, tree: int, n_rows: int, tile: Tile) -> None:
-    _replay(script, tree, tile)
-    labels, leaves = (
-        tile.labels[:n_rows],
-        slice(script.first_leaf[tree], script.first_leaf[tree + 1]),
-    )
-    for k in range(len(script.leaf_values)):
-        values, scores = script.leaf_values[k, leaves], tile.scores[script.first_output[tree] + k]
-        if len(values) > _FEW_LEAVES:
-            for row in range(len(labels)):
-                scores[row] += values[labels[row]]
-            continue
-        for start in range(0, n_rows, WORD):
-            for leaf in range(len(values)):
-                add_where(scores, start, bytes_within(labels, start, leaf, leaf), values[leaf])
-
-
-@inner
-def _load(
-    script: CompiledForest, source: Source, first: int, start: int, n_rows: int, tile: Tile
-) -> None:
-    """Put rows from `start` in a tile that has held those from `first`."""
-    if len(source.first_entry):
-        _scatter(script, source, max(first, start - TILE_ROWS), start, as_int(0), tile)
-        _scatter(script, source, start, start + n_rows, as_int(1), tile)
-        return
-    values, loaded = tile.work[0, :n_rows], -1
-    for column in tile.columns:
-        if script.features[column] != loaded:
-            loaded = script.features[column]
-            read_column(source, loaded, start, values)
-        edges, n_edges = script.edges[script.first_edge[column] :], script.n_edges[column]
-        if n_edges > _FEW_EDGES:
-            bin_values(values, edges, script.pivots[column], tile.bytes[column])
-            continue
-        for row in range(0, n_rows, WORD):
-            counts = count_present(values, row)
-            for edge in edges[:n_edges]:
-                counts = count_exceeded(counts, values, row, edge)
-            store_counts(tile.bytes, column * TILE_ROWS + row, counts)
-
-
-@inner
-def _scatter(
-    script: CompiledForest, source: Source, start: int, stop: int, write: int, tile: Tile
-) -> None:
-    """Write sparse rows into the tile, or wipe them from it."""
-    for row in range(stop - start):
-        for entry in range(source.first_entry[start + row], source.first_entry[start + row + 1]):
-            feature, value = source.entry_features[entry], source.entry_values[entry : entry + 1]
-            for column in range(script.first_column[feature], script.first_column[feature + 1]):
-                tile.bytes[column, row] = script.zero_bytes[column]
-                if write:
-                    edges = script.edges[script.first_edge[column] :]
-                    bin_values(value, edges, script.pivots[column], tile.bytes[column, row:])
 
 
 def is_compilable(trees: Trees) -> bool:
@@ -257,11 +167,10 @@ def compile_forest(trees: Trees, n_features: int) -> CompiledForest:
     owners, values = _tests(trees)
     features, is_gap = nodes["feature"][owners], np.isnan(values)
 
-    # Number each feature's distinct edges, and deal them into columns.
+    # Number each feature's distinct edges, and divide them into columns.
     distinct, by_value = np.unique(np.where(is_gap, np.inf, values), return_inverse=True)
-    keys, by_key = np.unique(
-        features.astype(np.int64) * len(distinct) + by_value, return_inverse=True
-    )
+    combined = features.astype(np.int64) * len(distinct) + by_value
+    keys, by_key = np.unique(combined, return_inverse=True)
     key_features, key_values = keys // max(len(distinct), 1), distinct[keys % max(len(distinct), 1)]
     places = (np.arange(len(keys)) - np.searchsorted(key_features, key_features)) % MAX_EDGES
     columns = np.cumsum(places == 0) - 1
@@ -278,7 +187,7 @@ def compile_forest(trees: Trees, n_features: int) -> CompiledForest:
     steps["high"] = np.where(is_gap, 0, np.where(moves_left, last_left, 255))
 
     n_steps, n_leaves = np.bincount(owners, minlength=len(nodes)), (np.diff(trees.roots) + 1) // 2
-    script = CompiledForest(
+    compiled = CompiledForest(
         steps,
         first_step=np.append(0, n_steps.cumsum())[trees.roots],
         first_leaf=np.append(0, n_leaves.cumsum()),
@@ -293,9 +202,90 @@ def compile_forest(trees: Trees, n_features: int) -> CompiledForest:
         pivots=edges[pivots],
         zero_bytes=(1 + np.bincount(columns, key_values < 0)).astype(np.uint8),
     )
-    label_steps(trees, n_steps, np.empty(len(nodes), np.uint8), script)
-    script.leaf_values.T[:] = trees.values[script.leaf_nodes + trees.roots[:-1].repeat(n_leaves)]
-    return script
+    label_steps(trees, n_steps, np.empty(len(nodes), np.uint8), compiled)
+    leaves = compiled.leaf_nodes + trees.roots[:-1].repeat(n_leaves)
+    compiled.leaf_values.T[:] = trees.values[leaves]
+    return compiled
+
+
+@inner
+def _find_top(scores: Floats, winners: Floats) -> None:
+    alone = len(scores) == 1
+    for start in range(0, TILE_ROWS, LANES):
+        best, winner = 0.0 if alone else -np.inf, 0.0
+        for output in range(len(scores)):
+            own = load(scores, output * TILE_ROWS + start)
+            best, winner = max(best, own), where(own > best, float(output + alone), winner)
+        store(winners, start, winner)
+
+
+@inner
+def _label_rows(compiled: CompiledForest, tree: int, tile: Tile) -> None:
+    labels = 0
+    for k in range(np.uint64(compiled.first_step[tree]), np.uint64(compiled.first_step[tree + 1])):
+        step = compiled.steps[k]
+        start = step.column * TILE_ROWS
+        labels = simd.relabelled(labels, tile.bytes, start, step.low, step.high, step.old, step.new)
+    simd.store_labels(tile.labels, labels)
+
+
+@inner
+def _add_tree(compiled: CompiledForest, tree: int, n_rows: int, tile: Tile) -> None:
+    _label_rows(compiled, tree, tile)
+    labels = tile.labels[:n_rows]
+    leaves = slice(compiled.first_leaf[tree], compiled.first_leaf[tree + 1])
+    for k in range(len(compiled.leaf_values)):
+        values = compiled.leaf_values[k, leaves]
+        scores = tile.scores[compiled.first_output[tree] + k]
+        if len(values) > _FEW_LEAVES:
+            for row in range(len(labels)):
+                scores[row] += values[labels[row]]
+            continue
+        for start in range(0, n_rows, WORD):
+            for leaf in range(len(values)):
+                simd.add_where(
+                    scores, start, simd.bytes_within(labels, start, leaf, leaf), values[leaf]
+                )
+
+
+@inner
+def _load(
+    compiled: CompiledForest, source: Source, first: int, start: int, n_rows: int, tile: Tile
+) -> None:
+    """Put rows from `start` in a tile that has held those from `first`."""
+    if len(source.first_entry):
+        _scatter(compiled, source, max(first, start - TILE_ROWS), start, simd.as_int(0), tile)
+        _scatter(compiled, source, start, start + n_rows, simd.as_int(1), tile)
+        return
+    values, loaded = tile.work[0, :n_rows], -1
+    for column in tile.columns:
+        if compiled.features[column] != loaded:
+            loaded = compiled.features[column]
+            read_column(source, loaded, start, values)
+        edges, n_edges = compiled.edges[compiled.first_edge[column] :], compiled.n_edges[column]
+        if n_edges > _FEW_EDGES:
+            bin_values(values, edges, compiled.pivots[column], tile.bytes[column])
+            continue
+        for row in range(0, n_rows, WORD):
+            counts = simd.count_present(values, row)
+            for edge in edges[:n_edges]:
+                counts = simd.count_exceeded(counts, values, row, edge)
+            simd.store_counts(tile.bytes, column * TILE_ROWS + row, counts)
+
+
+@inner
+def _scatter(
+    compiled: CompiledForest, source: Source, start: int, stop: int, write: int, tile: Tile
+) -> None:
+    """Write sparse rows into the tile, or wipe them from it."""
+    for row in range(stop - start):
+        for entry in range(source.first_entry[start + row], source.first_entry[start + row + 1]):
+            feature, value = source.entry_features[entry], source.entry_values[entry : entry + 1]
+            for column in range(compiled.first_column[feature], compiled.first_column[feature + 1]):
+                tile.bytes[column, row] = compiled.zero_bytes[column]
+                if write:
+                    edges = compiled.edges[compiled.first_edge[column] :]
+                    bin_values(value, edges, compiled.pivots[column], tile.bytes[column, row:])
 
 
 def _tests(trees: Trees) -> tuple[Ints, Floats]:
@@ -314,9 +304,8 @@ def _tests(trees: Trees) -> tuple[Ints, Floats]:
     words *= offsets < nodes["n_words"][owners]
     changes = words ^ (words << np.uint64(1) | np.roll(words, 1) >> np.uint64(WORD - 1))
     changed = np.flatnonzero(changes)
-    word, bit = np.nonzero(
-        changes[changed, None] >> np.arange(WORD, dtype=np.uint64) & np.uint64(1)
-    )
+    bits = changes[changed, None] >> np.arange(WORD, dtype=np.uint64) & np.uint64(1)
+    word, bit = np.nonzero(bits)
     with_gaps = by_level[nodes["missing_left"][by_level]]
 
     numbers = np.concatenate([by_value, with_gaps, owners[changed[word]]])

@@ -10,12 +10,11 @@ import numpy as np
 
 from fastboost.arrays import WORD, Bools, Floats, Indices, Ints
 from fastboost.data.source import Source, read_cell
-from fastboost.jit import RecordList, inner, kernel
+from fastboost.jit import RecordList, Span, inner, kernel
 from fastboost.jit.simd import as_int, prefetch
 from fastboost.model.trees import Trees
 from fastboost.numeric.random import uniform
 
-Pair = tuple[int, int]
 BLOCK_ROWS = 512
 WORK_SHAPE = 4, BLOCK_ROWS
 _LEAF, _MOVING = range(2)  # rows of the work
@@ -26,9 +25,9 @@ _STEPS = 3  # between droppings of the walkers that have arrived
 def add_trees(
     trees: Trees,
     source: Source,
-    span: Pair,
+    span: Span,
     work: Indices,
-    chosen: Pair,
+    chosen: Span,
     skipped: Bools,
     scores: Floats,
 ) -> None:
@@ -54,48 +53,27 @@ def add_trees(
 
 @kernel
 def add_trees_by_row(
-    pinned: RecordList[Trees], source: Source, work: Indices, chosen: Pair, scores: Floats
+    records: RecordList[Trees], source: Source, work: Indices, chosen: Span, scores: Floats
 ) -> None:
     """As `add_trees`, for a table of a few rows."""
     for row in range(len(scores)):
-        _add_to_row(pinned[0], chosen, read_cell, source, row, work, scores[row])
+        _add_to_row(records[0], chosen, read_cell, source, row, work, scores[row])
 
 
 @kernel
 def score_row(
-    pinned: RecordList[Trees], base: Floats, row: Floats, work: Indices, out: Floats
+    records: RecordList[Trees], base: Floats, row: Floats, work: Indices, out: Floats
 ) -> None:
     """The scores of a row of plain numbers. Both are matrices of one row."""
-    trees = pinned[0]
+    trees = records[0]
     for output in range(len(base)):
         out[0, output] = base[output]
     _add_to_row(trees, (as_int(0), len(trees.first_output)), _item, row, as_int(0), work, out[0])
 
 
-@inner
-def _item(matrix: Floats, feature: int, row: int) -> float:
-    return matrix[np.uint64(row), np.uint64(feature)]
-
-
-@inner
-def _add_to_row(
-    trees: Trees, chosen: Pair, read: Any, table: Any, row: int, work: Indices, scores: Floats
-) -> None:
-    for start in range(chosen[0], chosen[1], BLOCK_ROWS):
-        n_trees = min(BLOCK_ROWS, chosen[1] - start)
-        for k in range(n_trees):
-            work[_MOVING, k] = k
-        _descend(trees, trees.nodes, trees.roots[start:], read, (table, row), n_trees, work)
-        for k in range(n_trees):
-            values = trees.values[np.uint64(trees.roots[start + k] + work[_LEAF, k])]
-            out = scores[trees.first_output[start + k] :]
-            for output in range(len(values)):
-                out[output] += values[output]
-
-
 @kernel
 def find_leaves(
-    trees: Trees, source: Source, span: Pair, work: Indices, none: Bools, leaves: Ints
+    trees: Trees, source: Source, span: Span, work: Indices, none: Bools, leaves: Ints
 ) -> None:
     """Write the node that each row ends in to `leaves[row, tree]`."""
     for tree in range(leaves.shape[1]):
@@ -110,7 +88,7 @@ def find_leaves(
 def weigh_shuffles(
     trees: Trees,
     source: Source,
-    place: Pair,
+    place: tuple[int, int],
     rows: Ints,
     truths: tuple[Floats, Floats],
     seen: Ints,
@@ -125,9 +103,8 @@ def weigh_shuffles(
     nodes, values = trees.nodes[trees.roots[tree] :], trees.values[trees.roots[tree] :]
     for k in range(len(rows)):
         row, other = rows[k], rows[np.uint64(uniform(seed, k) * len(rows))]
-        usual = _error(
-            values[_leaf(trees, nodes, as_int(0), source, row, as_int(-1), 0.0)], targets[row]
-        )
+        own_leaf = _leaf(trees, nodes, as_int(0), source, row, as_int(-1), 0.0)
+        usual = _error(values[own_leaf], targets[row])
         node = nodes[0]
         while node.left:
             child = child_for(trees, node, read_cell(source, node.feature, row))
@@ -138,6 +115,38 @@ def weigh_shuffles(
                 leaf = _leaf(trees, nodes, detour, source, row, as_int(node.feature), swapped)
                 damage[node.feature] += weights[row] * (_error(values[leaf], targets[row]) - usual)
             node = nodes[child]
+
+
+@inner
+def child_for(trees: Trees, node: Any, value: float) -> int:
+    goes_left = value <= node.threshold
+    if node.n_words:
+        known = 0 <= value < WORD * node.n_words
+        level = np.uint64(as_int(value) if known else 0)
+        word = trees.level_sets[np.uint64(node.first_word) + level // np.uint64(WORD)]
+        goes_left = known & (word >> level % np.uint64(WORD) & np.uint64(1) != 0)
+    return node.left + 1 - (goes_left | ((value != value) & node.missing_left))
+
+
+@inner
+def _item(matrix: Floats, feature: int, row: int) -> float:
+    return matrix[np.uint64(row), np.uint64(feature)]
+
+
+@inner
+def _add_to_row(
+    trees: Trees, chosen: Span, read: Any, table: Any, row: int, work: Indices, scores: Floats
+) -> None:
+    for start in range(chosen[0], chosen[1], BLOCK_ROWS):
+        n_trees = min(BLOCK_ROWS, chosen[1] - start)
+        for k in range(n_trees):
+            work[_MOVING, k] = k
+        _descend(trees, trees.nodes, trees.roots[start:], read, (table, row), n_trees, work)
+        for k in range(n_trees):
+            values = trees.values[np.uint64(trees.roots[start + k] + work[_LEAF, k])]
+            out = scores[trees.first_output[start + k] :]
+            for output in range(len(values)):
+                out[output] += values[output]
 
 
 @inner
@@ -155,21 +164,9 @@ def _leaf(
     """Where a row ends from this node on, with `value` in place of its own for one feature."""
     while nodes[number].left:
         node = nodes[number]
-        number = child_for(
-            trees, node, value if node.feature == feature else read_cell(source, node.feature, row)
-        )
+        own = value if node.feature == feature else read_cell(source, node.feature, row)
+        number = child_for(trees, node, own)
     return number
-
-
-@inner
-def child_for(trees: Trees, node: Any, value: float) -> int:
-    goes_left = value <= node.threshold
-    if node.n_words:
-        known = 0 <= value < WORD * node.n_words
-        level = np.uint64(as_int(value) if known else 0)
-        word = trees.level_sets[np.uint64(node.first_word) + level // np.uint64(WORD)]
-        goes_left = known & (word >> level % np.uint64(WORD) & np.uint64(1) != 0)
-    return node.left + 1 - (goes_left | ((value != value) & node.missing_left))
 
 
 @inner

@@ -28,10 +28,10 @@ from fastboost.tree.cart.cells import (
     Sorter,
     Terms,
 )
-from fastboost.tree.cart.grower import EXTENT, PROGRESS, CartGrowth, CartLimits, grow, plant
+from fastboost.tree.cart.grower import EXTENT, PROGRESS, CartGrowth, CartLimits, grow, start_tree
 from fastboost.tree.cart.pruning import pruned
 from fastboost.tree.cart.ranks import MAX_LEVELS, Ranked, rank_features
-from fastboost.tree.cart.split_search import MANY_CELLS, Searcher
+from fastboost.tree.cart.split_search import MANY_CELLS, SplitSearcher
 from fastboost.tree.impurity import ENTROPY, IMPURITIES
 
 _FEATURE_COUNTS = {"sqrt": math.sqrt, "log2": math.log2}
@@ -75,10 +75,8 @@ class CartSettings(NamedTuple):
             is_count = isinstance(wanted, Integral)
             return int(min(wanted, MAX_ROWS) if is_count else np.ceil(wanted * n_rows))
 
-        min_rows, is_in_bits = (
-            rows(params.min_samples_leaf),
-            data.has_one_label and impurity == ENTROPY,
-        )
+        min_rows = rows(params.min_samples_leaf)
+        is_in_bits = data.has_one_label and impurity == ENTROPY
         limits = CartLimits(
             max_leaves=int(min(params.max_leaf_nodes or n_rows, n_rows)),
             best_first=params.max_leaf_nodes is not None,
@@ -144,10 +142,10 @@ class CartBuilder:
         """One tree's part in a mean of so many, and the impurity of its root."""
         if not hasattr(self._own, "growth"):
             self._own.growth = RecordList([self._make_growth()])
-        pinned, level_sets = self._own.growth, np.empty(2 * _SPARE_WORDS, np.uint64)
-        growth, progress = pinned[0], pinned[0].progress[0]
-        plant(pinned, weights, seed)
-        while not grow(pinned, level_sets, _SPARE_WORDS):
+        records, level_sets = self._own.growth, np.empty(2 * _SPARE_WORDS, np.uint64)
+        growth, progress = records[0], records[0].progress[0]
+        start_tree(records, weights, seed)
+        while not grow(records, level_sets, _SPARE_WORDS):
             if self._stopped:
                 raise InterruptedError
             if progress["n_words"] + _SPARE_WORDS > len(level_sets):
@@ -192,12 +190,12 @@ class CartBuilder:
 
 def _make_searcher(
     data: Ranked, settings: CartSettings, n_rows: int, n_outputs: int, has_targets: bool
-) -> Searcher:
+) -> SplitSearcher:
     """Pages that no node reaches are never touched."""
     n_features, length = len(data.is_categorical), (n_rows + 2 * FEW_ROWS) & -16
     n_cells = min(2 * n_rows, max(settings.most_cells, MAX_LEVELS)) + 2 * FEW_ROWS
     first, second = (Listing(*aligned_zeros((3, length), np.uint32)) for _ in range(2))
-    return Searcher(
+    return SplitSearcher(
         data,
         settings.n_drawn,
         settings.shuffles,

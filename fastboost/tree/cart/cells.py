@@ -55,9 +55,7 @@ class Terms(NamedTuple):
     """What each row of the node in hand adds to the sums. A row is known by its place there."""
 
     amounts: Ints  # [channel, place]; a class has its channel only in a node of few rows
-    channels: (
-        Indices  # [place]: its class among those of the node, and then its row of the raw sums
-    )
+    channels: Indices  # [place]: its class among the node's, and then its row of the raw sums
     totals: Ints  # [class, or row of amounts]
     numbering: Ints  # [class]: its channel
 
@@ -131,46 +129,6 @@ def assign_cells(
         found = load(ranks, start)
         store(cells, start, where(found > 0, ((found - lowest) >> shift) + 1, MISSING_BIN))
     return ((top - lowest) >> shift) + 2
-
-
-@inner
-def _by_counting(listing: Listing, n_entries: int) -> int:
-    ranks, padding = listing.ranks, listing.ranks[n_entries:]
-    for k in range(16):
-        padding[k] = _NO_RANK
-    for k in range(n_entries):
-        cell = as_int(ranks[k] != 0)
-        for start in range(0, n_entries, 16):
-            cell += count_lower(ranks, start, ranks[k])
-        listing.cells[k] = cell
-    return n_entries + 1
-
-
-@shared
-def _by_sorting(ranks: Indices, top: int, sorter: Sorter, cells: Indices) -> int:
-    """A radix sort, from the lowest digit up."""
-    keys, spare, starts = sorter.keys[0, : len(ranks)], sorter.keys[1, : len(ranks)], sorter.starts
-    for k in range(len(ranks)):
-        keys[k] = as_int(ranks[k]) << 32 | k
-    shift = 32
-    while top >> (shift - 32):
-        for digit in range(N_DIGITS):
-            starts[digit] = 0
-        for key in keys:
-            starts[key >> shift & N_DIGITS - 1] += 1
-        total = 0
-        for digit in range(N_DIGITS):
-            starts[digit], total = total, total + starts[digit]
-        for key in keys:
-            digit = key >> shift & N_DIGITS - 1
-            spare[np.uint64(starts[digit])] = key
-            starts[digit] += 1
-        keys, spare, shift = spare, keys, shift + _DIGIT_BITS
-    cell, rank = MISSING_BIN, 0
-    for key in keys:
-        cell, rank = cell + (key >> 32 != rank), key >> 32
-        cells[key & _NO_RANK] = cell
-    return cell + 1
 
 
 @inner
@@ -339,3 +297,43 @@ def accumulate(raw: Ints, copies: int, criterion: Criterion, sums: Ints) -> None
             store(sums, channel * width + start, total >> criterion.count_bits * of_classes)
             if of_classes:
                 store(sums, start, total + (load(sums, start) & -as_int(channel > 1)))
+
+
+@inner
+def _by_counting(listing: Listing, n_entries: int) -> int:
+    ranks, padding = listing.ranks, listing.ranks[n_entries:]
+    for k in range(16):
+        padding[k] = _NO_RANK
+    for k in range(n_entries):
+        cell = as_int(ranks[k] != 0)
+        for start in range(0, n_entries, 16):
+            cell += count_lower(ranks, start, ranks[k])
+        listing.cells[k] = cell
+    return n_entries + 1
+
+
+@shared
+def _by_sorting(ranks: Indices, top: int, sorter: Sorter, cells: Indices) -> int:
+    """A radix sort, from the lowest digit up."""
+    keys, spare, starts = sorter.keys[0, : len(ranks)], sorter.keys[1, : len(ranks)], sorter.starts
+    for k in range(len(ranks)):
+        keys[k] = as_int(ranks[k]) << 32 | k
+    shift = 32
+    while top >> (shift - 32):
+        for digit in range(N_DIGITS):
+            starts[digit] = 0
+        for key in keys:
+            starts[key >> shift & N_DIGITS - 1] += 1
+        total = 0
+        for digit in range(N_DIGITS):
+            starts[digit], total = total, total + starts[digit]
+        for key in keys:
+            digit = key >> shift & N_DIGITS - 1
+            spare[np.uint64(starts[digit])] = key
+            starts[digit] += 1
+        keys, spare, shift = spare, keys, shift + _DIGIT_BITS
+    cell, rank = MISSING_BIN, 0
+    for key in keys:
+        cell, rank = cell + (key >> 32 != rank), key >> 32
+        cells[key & _NO_RANK] = cell
+    return cell + 1

@@ -16,7 +16,7 @@ from fastboost.jit.simd import as_int, float_bits, float_of_bits
 from fastboost.numeric import heap
 from fastboost.numeric.random import subseed
 from fastboost.tree.cart.cells import sum_classes, sum_targets
-from fastboost.tree.cart.split_search import BY_LEVELS, Found, Searcher, search
+from fastboost.tree.cart.split_search import BY_LEVELS, Found, SplitSearcher, search
 from fastboost.tree.constraints import exists
 from fastboost.tree.gain import NO_RANK
 from fastboost.tree.impurity import Criterion
@@ -47,7 +47,7 @@ class CartGrowth(NamedTuple):
     labels: Array | None  # [row], for classes
     targets: Floats | None  # [target, row] otherwise
     limits: CartLimits
-    searcher: Searcher
+    searcher: SplitSearcher
     nodes: Array  # [node] of NODE
     values: Floats  # [node, output]
     extents: Array  # [node] of EXTENT
@@ -60,9 +60,9 @@ class CartGrowth(NamedTuple):
 
 
 @kernel
-def plant(pinned: RecordList[CartGrowth], weights: Floats, seed: int) -> None:
+def start_tree(records: RecordList[CartGrowth], weights: Floats, seed: int) -> None:
     """Start a tree on the rows that have weight."""
-    growth, total, n_rows = pinned[0], 0.0, 0
+    growth, total, n_rows = records[0], 0.0, 0
     for row in range(len(weights)):
         growth.rows[n_rows] = row
         total, n_rows = total + weights[row], n_rows + (weights[row] > 0)
@@ -81,15 +81,13 @@ def plant(pinned: RecordList[CartGrowth], weights: Floats, seed: int) -> None:
 
 
 @kernel
-def grow(pinned: RecordList[CartGrowth], level_sets: Masks, spare_words: int) -> bool:
+def grow(records: RecordList[CartGrowth], level_sets: Masks, spare_words: int) -> bool:
     """Grow for a while, or until `level_sets` is nearly full. Return whether the tree is done."""
-    growth, budget, n_outputs = pinned[0], _ROWS_PER_CALL, pinned[0].values.shape[1]
-    nodes, extents, progress, limits = (
-        growth.nodes,
-        growth.extents,
-        growth.progress[0],
-        growth.limits,
-    )
+    growth, budget, n_outputs = records[0], _ROWS_PER_CALL, records[0].values.shape[1]
+    nodes = growth.nodes
+    extents = growth.extents
+    progress = growth.progress[0]
+    limits = growth.limits
     criterion = Criterion(
         limits.impurity,
         exists(growth.labels),
@@ -108,12 +106,10 @@ def grow(pinned: RecordList[CartGrowth], level_sets: Masks, spare_words: int) ->
             progress.n_open -= 1
             parent = growth.queue[progress.n_open] & (1 << _NODE_BITS) - 1
             above, left, right = extents[parent], extents[first], extents[first + 1]
-            left.start, left.stop, right.start, right.stop = (
-                above.start,
-                above.middle,
-                above.middle,
-                above.stop,
-            )
+            left.start = above.start
+            left.stop = above.middle
+            right.start = above.middle
+            right.stop = above.stop
             nodes[parent].left, left.depth, right.depth = first, above.depth + 1, above.depth + 1
         progress.n_nodes += 2 if first else 1
         for node in range(first, progress.n_nodes):
@@ -140,11 +136,9 @@ def _make_leaf(node: Any) -> None:
 def _open(growth: CartGrowth, number: int, criterion: Criterion, level_sets: Masks) -> None:
     """Give a new node its value, and if it has a split, part its rows and queue it."""
     node, extent, progress = growth.nodes[number], growth.extents[number], growth.progress[0]
-    rows, terms, limits = (
-        growth.rows[extent.start : extent.stop],
-        growth.searcher.terms,
-        growth.limits,
-    )
+    rows = growth.rows[extent.start : extent.stop]
+    terms = growth.searcher.terms
+    limits = growth.limits
     _make_leaf(node)
     node.n_rows, value = len(rows), growth.values[number]
     if exists(growth.labels):
@@ -153,11 +147,8 @@ def _open(growth: CartGrowth, number: int, criterion: Criterion, level_sets: Mas
         summary = sum_targets(growth.targets, growth.packed, rows, criterion, terms, value)
     unit = limits.impurity_unit / progress.weight
     extent.impurity = summary.impurity * unit
-    if (
-        summary.impurity <= 0
-        or len(rows) < limits.min_split_rows
-        or extent.depth >= limits.max_depth
-    ):
+    is_pure, is_small = summary.impurity <= 0, len(rows) < limits.min_split_rows
+    if is_pure or is_small or extent.depth >= limits.max_depth:
         return
     start, seed = as_int(extent.start), subseed(progress.seed, number)
     found = search(growth.searcher, rows, start, summary, criterion, seed)
@@ -182,7 +173,8 @@ def _open(growth: CartGrowth, number: int, criterion: Criterion, level_sets: Mas
 @inner
 def _mark_entries(growth: CartGrowth, found: Found, node: Any) -> None:
     """Set `goes_left` for each entry of the split's listing, and a numeric split's threshold."""
-    data, (ranks, cells, _) = growth.searcher.data, growth.searcher.listings[found.side]
+    data, listing = growth.searcher.data, growth.searcher.listings[found.side]
+    ranks, cells = listing.ranks, listing.cells
     goes_left = growth.goes_left[: found.n_entries]
     if found.cut == BY_LEVELS:
         for k in range(len(goes_left)):
@@ -196,9 +188,8 @@ def _mark_entries(growth: CartGrowth, found: Found, node: Any) -> None:
         above = min(above, ranks[k] if cells[k] > cut else np.uint32(2**32 - 1))
     values = data.values[data.first_value[found.feature] : data.first_value[found.feature + 1]]
     if not data.is_categorical[found.feature]:
-        node.threshold = (
-            midway(values[below - 1], values[above - 1]) if above <= len(values) else np.inf
-        )
+        has_above = above <= len(values)
+        node.threshold = midway(values[below - 1], values[above - 1]) if has_above else np.inf
 
 
 @inner

@@ -54,10 +54,7 @@ def pruned(tree: Trees, alpha: float) -> Trees:
     kept = np.zeros(len(nodes), np.bool_)
     kept[np.concatenate([[0], children, children + 1])] = True
     nodes[~stays_split] = 0
-    nodes["n_rows"], nodes["left"][stays_split] = (
-        tree.nodes["n_rows"],
-        (kept.cumsum() - 1)[children],
-    )
-    return tree._replace(
-        nodes=nodes[kept], values=tree.values[kept], roots=np.array([0, kept.sum()])
-    )
+    nodes["n_rows"] = tree.nodes["n_rows"]
+    nodes["left"][stays_split] = (kept.cumsum() - 1)[children]
+    roots = np.array([0, kept.sum()])
+    return tree._replace(nodes=nodes[kept], values=tree.values[kept], roots=roots)

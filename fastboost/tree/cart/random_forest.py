@@ -58,13 +58,12 @@ def fit_random_forest(
             raise ValueError("The fit so far has other targets, so it cannot go on.")
         earlier.check_can_grow(n_trees, sketch, "trees")
         was = earlier.record
-        if (was.chosen.get("draws"), was.seed) != (draws, seed) or not all(
-            map(sketch.matches, was.seen)
-        ):
+        same_draws = (was.chosen.get("draws"), was.seed) == (draws, seed)
+        if not (same_draws and all(map(sketch.matches, was.seen))):
             if params.oob_score or params.oob_importance:
                 raise ValueError(
                     "The trees so far were drawn from other rows, or with other settings, so "
-                    "there are no out-of-bag figures. Fit afresh for those."
+                    "there are no out-of-bag estimates. Fit afresh for those."
                 )
             draws = None
 
@@ -72,9 +71,8 @@ def fit_random_forest(
         weights = bags.counts(tree) if params.bootstrap else data.row_weights
         if not balances_each_tree or data.classes is None:
             return weights
-        return (
-            weights * class_factors("balanced", data.classes, data.targets, weights)[data.targets]
-        )
+        factors = class_factors("balanced", data.classes, data.targets, weights)
+        return weights * factors[data.targets]
 
     n_done = earlier.forest.n_trees if earlier else 0
     if earlier and n_done == n_trees:
@@ -86,9 +84,8 @@ def fit_random_forest(
     model = Model(data.schema, forest, builder.output, data.classes)
     extras = _out_of_bag(model, data, bags, params, n_threads)
     seen = all_seen([sketch], earlier)
-    return replace(
-        model, record=FitRecord(seed=seed, chosen={"draws": draws}, extras=extras, seen=seen)
-    )
+    record = FitRecord(seed=seed, chosen={"draws": draws}, extras=extras, seen=seen)
+    return replace(model, record=record)
 
 
 class Bootstrap:
@@ -118,10 +115,10 @@ class Bootstrap:
         counts = np.empty(len(self._data.targets))
         draw_rows(self._seed, tree, self._ends, self._guide, self._n_draws, counts)
         if len(self._heavy):
-            chances, thinned = np.empty(len(self._heavy)), counts.copy()
+            chances, reweighted = np.empty(len(self._heavy)), counts.copy()
             hash_keys(self._seed << 31 | tree, self._heavy, chances)
-            thinned[self._heavy] *= (chances < self._kept_shares) / self._kept_shares
-            return thinned if thinned.any() else counts
+            reweighted[self._heavy] *= (chances < self._kept_shares) / self._kept_shares
+            return reweighted if reweighted.any() else counts
         return counts
 
     def drawn(self, n_trees: int, n_threads: int) -> Bools:
@@ -149,9 +146,8 @@ def _out_of_bag(
     if params.oob_importance:
         y = data.targets.reshape(data.n_rows, -1)
         y = y == np.arange(model.n_outputs) if data.has_one_label else y
-        extras["oob_importances"] = bags.importances(
-            forest, np.array(y, float, order="C"), n_threads
-        )
+        targets = np.array(y, float, order="C")
+        extras["oob_importances"] = bags.importances(forest, targets, n_threads)
     if not params.oob_score:
         return extras
     drawn = bags.drawn(forest.n_trees, n_threads)

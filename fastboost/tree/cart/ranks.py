@@ -73,18 +73,6 @@ def rank_features(table: Table, n_threads: int) -> Ranked:
     return Ranked(narrowest, None, first_value, values, *kinds)
 
 
-def _by_row(rows: Ints, ranks: Indices, table: SparseTable) -> Entries:
-    """Put each feature's entries back in order of row, and its zeros aside."""
-    features = np.repeat(np.arange(table.n_features), table.n_entries)
-    is_zeros, zero_rank = rows == table.n_rows, np.zeros(table.n_features, np.int64)
-    zero_rank[features[is_zeros]] = ranks[is_zeros]
-    order = np.argsort((features << 32 | rows)[~is_zeros])
-    first = table.by_column.indptr.astype(np.int64)
-    return Entries(
-        first, rows[~is_zeros][order].astype(np.uint32), ranks[~is_zeros][order], zero_rank
-    )
-
-
 @kernel
 def store_ranks(columns: Columns, by_row: bool, ranks: Indices, n_values: Ints) -> int:
     """Rank sorted columns. Their distinct values move to the front; return how many they are."""
@@ -98,3 +86,14 @@ def store_ranks(columns: Columns, by_row: bool, ranks: Indices, n_values: Ints) 
             ranks[start + columns.rows[k] if by_row else k] = rank if value == value else 0
         n_values[feature], n_distinct = rank, n_distinct + rank
     return n_distinct
+
+
+def _by_row(rows: Ints, ranks: Indices, table: SparseTable) -> Entries:
+    """Put each feature's entries back in order of row, and its zeros aside."""
+    features = np.repeat(np.arange(table.n_features), table.n_entries)
+    is_zeros, zero_rank = rows == table.n_rows, np.zeros(table.n_features, np.int64)
+    zero_rank[features[is_zeros]] = ranks[is_zeros]
+    order = np.argsort((features << 32 | rows)[~is_zeros])
+    first = table.by_column.indptr.astype(np.int64)
+    rows, ranks = rows[~is_zeros][order], ranks[~is_zeros][order]
+    return Entries(first, rows.astype(np.uint32), ranks, zero_rank)

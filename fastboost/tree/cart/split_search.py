@@ -13,31 +13,18 @@ from fastboost.numeric import heap
 from fastboost.numeric.random import subseed, uniform
 from fastboost.tree import impurity
 from fastboost.tree.cart import cells
-from fastboost.tree.cart.cells import (
-    EXACT,
-    PAIRED_ROWS,
-    Listing,
-    Sorter,
-    Summary,
-    Terms,
-    accumulate,
-    add_dense,
-    add_pairs,
-    add_sparse,
-    arrange,
-    n_copies,
-)
+from fastboost.tree.cart.cells import EXACT, PAIRED_ROWS, Listing, Sorter, Summary, Terms
 from fastboost.tree.cart.ranks import Ranked
 from fastboost.tree.constraints import exists
 from fastboost.tree.gain import NO_RANK, TIE, rank_of
-from fastboost.tree.impurity import Cells, Criterion, in_cell
+from fastboost.tree.impurity import CellSums, Criterion, in_cell
 
 MANY_CELLS = 4096  # with more, rows seldom share a cell, and copies of the sums do not pay
 BY_LEVELS = -1  # as a cut: `left_cells` says what goes left
 _CHANCE_GAIN = 2 / np.pi  # of a row's impurity: what ordering one more level finds in pure noise
 
 
-class Searcher(NamedTuple):
+class SplitSearcher(NamedTuple):
     """One thread's settings and scratch. Of each pair, one holds the best split so far."""
 
     data: Ranked
@@ -66,7 +53,7 @@ class Found(NamedTuple):
     n_entries: int  # 0 if they are all alike
 
 
-class Node(NamedTuple):
+class SearchNode(NamedTuple):
     rows: Indices
     offset: int  # of those, in the list of all
     summary: Summary
@@ -78,25 +65,28 @@ class Node(NamedTuple):
 
 @inner
 def search(
-    searcher: Searcher, rows: Indices, start: int, summary: Summary, criterion: Criterion, seed: int
+    searcher: SplitSearcher,
+    rows: Indices,
+    start: int,
+    summary: Summary,
+    criterion: Criterion,
+    seed: int,
 ) -> Found:
     """Of features that tie, the first drawn wins. More are drawn while all have one value."""
     data, features, is_sparse = searcher.data, searcher.features, exists(searcher.data.entries)
     in_turns = not is_sparse and searcher.most_cells <= MANY_CELLS
-    copies = n_copies(len(rows), summary.n_channels) if in_turns else 1
+    copies = cells.n_copies(len(rows), summary.n_channels) if in_turns else 1
     whole = summary.impurity * summary.scale
-    node = Node(rows, start, summary, criterion, impurity.LEAST_GAIN * whole, copies, seed)
-    arrange(searcher.terms, criterion, len(rows), summary.n_channels, copies)
+    node = SearchNode(rows, start, summary, criterion, impurity.LEAST_GAIN * whole, copies, seed)
+    cells.arrange(searcher.terms, criterion, len(rows), summary.n_channels, copies)
     for place in range(len(rows) if is_sparse else 0):
         searcher.place_of_row[rows[place]] = place
 
     may_pair = len(rows) <= PAIRED_ROWS and not searcher.at_random
-    best, side, varies, perfect = (
-        Found(NO_RANK, 0, 0, 0, False, 0, 0),
-        0,
-        False,
-        rank_of(whole * (1 - TIE)),
-    )
+    best = Found(NO_RANK, 0, 0, 0, False, 0, 0)
+    side = 0
+    varies = False
+    perfect = rank_of(whole * (1 - TIE))
     for draw in range(len(features)):
         if (draw >= searcher.n_drawn and varies) or best.rank >= perfect:
             break
@@ -115,27 +105,26 @@ def search(
 
 
 @inner
-def _try_pairs(searcher: Searcher, node: Node, feature: int, side: int) -> Found:
+def _try_pairs(searcher: SplitSearcher, node: SearchNode, feature: int, side: int) -> Found:
     """Free of branches, so that the processor works on several features at once."""
-    listing, n_channels, criterion = (
-        searcher.listings[side],
-        node.summary.n_channels,
-        node.criterion,
-    )
+    listing = searcher.listings[side]
+    n_channels = node.summary.n_channels
+    criterion = node.criterion
     n_rows = cells.list_dense(searcher.data.ranks, feature, node.rows, listing)
     sums = matrix_at(searcher.sums, 0, n_channels, PAIRED_ROWS + 1)
     n_needed, varies = impurity.channels_needed(n_channels, criterion), 0
-    add_pairs(searcher.terms, listing.ranks, n_rows, n_needed, sums)
+    cells.add_pairs(searcher.terms, listing.ranks, n_rows, n_needed, sums)
     for start in range(0, n_rows, N_LANES):  # a row's cell is the number of rows up to its own
         counts = load(sums, start) & ((1 << criterion.count_bits) - 1)
         store(listing.cells, start, counts)
         varies = max(varies, n_rows - counts)
-    rank, cut, _ = impurity.best_unordered(Cells(sums, slice(0, n_rows + 1)), criterion, node.least)
+    left_sides = CellSums(sums, slice(0, n_rows + 1))
+    rank, cut, _ = impurity.best_unordered(left_sides, criterion, node.least)
     return Found(rank, feature, cut, 0, False, side, n_rows * (highest(varies) > 0))
 
 
 @inner
-def _try_cells(searcher: Searcher, node: Node, feature: int, side: int) -> Found:
+def _try_cells(searcher: SplitSearcher, node: SearchNode, feature: int, side: int) -> Found:
     data, listing, rows = searcher.data, searcher.listings[side], node.rows
     constant_in, stop = searcher.constant_in[feature], node.offset + len(rows)
     nothing = Found(NO_RANK, feature, 0, 0, False, side, 0)
@@ -172,27 +161,27 @@ def _two_cells(listing: Listing, n_entries: int, limit: float) -> int:
 
 @inner
 def _sum_cells(
-    searcher: Searcher, node: Node, listing: Listing, n_entries: int, n_cells: int
-) -> Cells:
-    n_channels, copies, criterion, terms = (
-        node.summary.n_channels,
-        node.copies,
-        node.criterion,
-        searcher.terms,
-    )
+    searcher: SplitSearcher, node: SearchNode, listing: Listing, n_entries: int, n_cells: int
+) -> CellSums:
+    n_channels = node.summary.n_channels
+    copies = node.copies
+    criterion = node.criterion
+    terms = searcher.terms
     width = (n_cells + N_LANES - 1) & -N_LANES
     raw = matrix_at(searcher.raw, 0, n_channels * copies, width)
     sums = matrix_at(searcher.sums, 0, n_channels, width)
     if exists(searcher.data.entries):
-        add_sparse(terms, criterion.of_classes, listing, n_entries, raw)
+        cells.add_sparse(terms, criterion.of_classes, listing, n_entries, raw)
     else:
-        add_dense(terms, criterion.of_classes, listing.cells[:n_entries], copies, raw)
-    accumulate(raw, copies, criterion, sums)
-    return Cells(sums, slice(0, n_cells))
+        cells.add_dense(terms, criterion.of_classes, listing.cells[:n_entries], copies, raw)
+    cells.accumulate(raw, copies, criterion, sums)
+    return CellSums(sums, slice(0, n_cells))
 
 
 @shared
-def _best_levels(searcher: Searcher, node: Node, sums: Cells, side: int) -> tuple[int, int, int]:
+def _best_levels(
+    searcher: SplitSearcher, node: SearchNode, sums: CellSums, side: int
+) -> tuple[int, int, int]:
     """Order the levels by their means, and cut that order (Breiman et al., 1984).
 
     The gain is lowered by what chance would find, or columns with many levels would always win.
@@ -212,7 +201,7 @@ def _best_levels(searcher: Searcher, node: Node, sums: Cells, side: int) -> tupl
         cell = heap.pop(entries[: n_levels - k])
         for channel in range(len(ordered)):
             ordered[channel, k + 1] = ordered[channel, k] + in_cell(sums.sums[channel], cell)
-    in_order = Cells(ordered, slice(0, n_levels + 1))
+    in_order = CellSums(ordered, slice(0, n_levels + 1))
     rank, cut, _ = impurity.best_cut(in_order, criterion, node.least)
     if rank == NO_RANK:
         return rank, cut, 0

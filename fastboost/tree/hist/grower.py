@@ -12,19 +12,9 @@ from fastboost.arrays import Array, Floats, Ints
 from fastboost.jit import JobSlots, RecordList, aligned_zeros, inner, is_dismissed, kernel
 from fastboost.jit.simd import as_int, float_bits, float_of_bits
 from fastboost.numeric.random import FEATURE_STREAM, sample_features, subseed
-from fastboost.tree import constraints
+from fastboost.tree import constraints, gain
 from fastboost.tree.constraints import Constraints
-from fastboost.tree.gain import (
-    TIE,
-    UNBOUNDED,
-    GainParams,
-    Sums,
-    can_split,
-    gain_params,
-    parent_of,
-    row_count,
-    step_and_score,
-)
+from fastboost.tree.gain import TIE, UNBOUNDED, GainParams, Sums
 from fastboost.tree.hist.split_search import Scan, Scanner, choose_split, scan_features
 from fastboost.tree.params import GROWING_NODE, NO_NODE, FixedPoint, TreeLimits
 
@@ -59,8 +49,8 @@ class Step(NamedTuple):
 class TreeRows(Protocol):
     """The rows as the grower sees them during one tree, an array of GROWING_NODE.
 
-    The grower is compiled for a holder whose methods are compiled, and runs as Python for any
-    other. `tree` holds the best split of every open leaf, so a holder for which calls are slow
+    The grower is compiled for a backend whose methods are compiled, and runs as Python for any
+    other. `tree` holds the best split of every open leaf, so a backend for which calls are slow
     may work on all of them at once and answer later calls from memory.
     """
 
@@ -104,7 +94,7 @@ def tree_seed(seed: int, round_: int, output: int) -> int:
 def grow(rows: TreeRows, growth: Growth, output: int, seed: int) -> int:
     """Grow one tree, add it to the rows' scores, and return its number of nodes.
 
-    `grow.py_func` does the same for a holder of rows that is written in Python.
+    `grow.py_func` does the same for a backend that is written in Python.
     """
     tree, histograms = growth.tree, growth.scanners[0].histograms
     units = rows.start(output)
@@ -123,31 +113,16 @@ def grow(rows: TreeRows, growth: Growth, output: int, seed: int) -> int:
             rows.fill_histogram(tree, larger, histograms[slots[1]])
 
 
-@kernel
-def _next_step(growth: Growth, units: FixedPoint, seed: int, done: Step) -> Step:
-    """Take in the histograms of the last step, and split the best leaf or finish the tree.
-
-    A GPU makes the same calls, with the scan in a launch of its own.
-    """
-    if done.n_nodes == 1:
-        plant(growth, units)
-    scan = scan_for(growth, units, seed, done)
-    if scan.wanted[0] or scan.wanted[1]:
-        draw_features(growth, seed, done)
-        scan_features(growth.job_slots, len(growth.scanners), growth.scanners, scan)
-    return decide(growth, units, done, scan, not is_dismissed(growth.job_slots))
-
-
 @inner
 def scan_for(growth: Growth, units: FixedPoint, seed: int, step: Step) -> Scan:
     (first, second), slots, limits = step.siblings, step.slots, growth.limits
-    params, nodes = gain_params(units, limits), (growth.tree[first], growth.tree[second])
+    params, nodes = gain.gain_params(units, limits), (growth.tree[first], growth.tree[second])
     has_room = step.n_nodes < 2 * limits.max_leaves - 1
     wanted = (
         has_room and slots[0] != NO_SLOT and _can_split(nodes[0], limits, params),
         slots[1] != NO_SLOT and _can_split(nodes[1], limits, params),
     )
-    parents = parent_of(nodes[0], params), parent_of(nodes[1], params)
+    parents = gain.parent_of(nodes[0], params), gain.parent_of(nodes[1], params)
     seeds = subseed(~seed, first), subseed(~seed, second)
     return Scan(slots, wanted, parents, seeds, step.subtract, params)
 
@@ -190,8 +165,8 @@ def decide(growth: Growth, units: FixedPoint, done: Step, scan: Scan, goes_on: b
 
 
 @inner
-def plant(growth: Growth, units: FixedPoint) -> None:
-    params = gain_params(units, growth.limits)
+def init_root(growth: Growth, units: FixedPoint) -> None:
+    params = gain.gain_params(units, growth.limits)
     root = growth.scanners[0].histograms[ROOT_SLOT]
     last_bin = growth.scanners[0].first_bin[1] - 1  # of the first feature: it sums every row
     _make_leaf(growth.tree[0], (root[0, last_bin], root[1, last_bin]), params)
@@ -202,10 +177,43 @@ def plant(growth: Growth, units: FixedPoint) -> None:
         _release(growth.free_slots, slot)
 
 
+@kernel
+def finish(growth: Growth, units: FixedPoint, n_nodes: int, refitted: bool) -> None:
+    """Give each node its value, and convert from fixed point. Refitted leaves are put in order."""
+    tree, params = growth.tree[:n_nodes], gain.gain_params(units, growth.limits)
+    step_unit = units.hessian_scale / units.gradient_scale
+    if refitted:
+        constraints.average_upward(tree)
+        tree[0].low, tree[0].high = -np.inf, np.inf
+    for number in range(n_nodes):
+        node = tree[number]
+        if not refitted:
+            node.value = step_unit * _step(node, node, params)
+        elif node.left:
+            constraints.bound_children(tree, number, _direction(growth, node))
+        node.value *= growth.limits.learning_rate
+        node.gain *= step_unit / units.gradient_scale
+
+
+@kernel
+def _next_step(growth: Growth, units: FixedPoint, seed: int, done: Step) -> Step:
+    """Take in the histograms of the last step, and split the best leaf or finish the tree.
+
+    A GPU makes the same calls, with the scan in a launch of its own.
+    """
+    if done.n_nodes == 1:
+        init_root(growth, units)
+    scan = scan_for(growth, units, seed, done)
+    if scan.wanted[0] or scan.wanted[1]:
+        draw_features(growth, seed, done)
+        scan_features(growth.job_slots, len(growth.scanners), growth.scanners, scan)
+    return decide(growth, units, done, scan, not is_dismissed(growth.job_slots))
+
+
 @inner
 def _make_leaf(node: Any, sums: Sums, params: GainParams) -> None:
     node.gradient, node.packed = sums
-    node.n_rows = row_count(sums, params)
+    node.n_rows = gain.row_count(sums, params)
     node.left, node.slot, node.gain = 0, NO_SLOT, 0.0
 
 
@@ -255,7 +263,7 @@ def _branch(growth: Growth, node: int, left: int, params: GainParams) -> tuple[i
 @inner
 def _step(node: Any, bounds: Any, params: GainParams) -> float:
     sums = node.gradient, node.packed
-    return step_and_score(sums, bounds, params)[0]
+    return gain.step_and_score(sums, bounds, params)[0]
 
 
 @inner
@@ -269,7 +277,7 @@ def _direction(growth: Growth, split: Any) -> int:
 
 @inner
 def _can_split(node: Any, limits: TreeLimits, params: GainParams) -> bool:
-    return node.depth < limits.max_depth and can_split((node.gradient, node.packed), params)
+    return node.depth < limits.max_depth and gain.can_split((node.gradient, node.packed), params)
 
 
 @inner
@@ -281,24 +289,6 @@ def _slots_for_children(growth: Growth, parent: Any, params: GainParams) -> tupl
         _release(growth.free_slots, slot)
         return NO_SLOT, NO_SLOT
     return _take(growth.free_slots), _take(growth.free_slots) if slot == NO_SLOT else slot
-
-
-@kernel
-def finish(growth: Growth, units: FixedPoint, n_nodes: int, refitted: bool) -> None:
-    """Give each node its value, and convert from fixed point. Refitted leaves are put in order."""
-    tree, params = growth.tree[:n_nodes], gain_params(units, growth.limits)
-    step_unit = units.hessian_scale / units.gradient_scale
-    if refitted:
-        constraints.average_upward(tree)
-        tree[0].low, tree[0].high = -np.inf, np.inf
-    for number in range(n_nodes):
-        node = tree[number]
-        if not refitted:
-            node.value = step_unit * _step(node, node, params)
-        elif node.left:
-            constraints.bound_children(tree, number, _direction(growth, node))
-        node.value *= growth.limits.learning_rate
-        node.gain *= step_unit / units.gradient_scale
 
 
 @inner

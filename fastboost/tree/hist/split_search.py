@@ -34,7 +34,7 @@ from fastboost.tree.gain import (
     row_count,
     split_gain,
 )
-from fastboost.tree.impurity import Cells, Criterion, in_cell
+from fastboost.tree.impurity import CellSums, Criterion, in_cell
 from fastboost.tree.params import MAX_SPLIT_LEVELS
 
 CANDIDATE = np.dtype(
@@ -42,7 +42,7 @@ CANDIDATE = np.dtype(
     + [("levels", np.uint16, MAX_SPLIT_LEVELS)],
     align=True,
 )
-_FEWEST_SCREENED_BINS = 32
+_FEWEST_BOUNDED_BINS = 32
 _UNDECIDED = -1  # a node without missing values sends later ones the way of most of its rows
 
 
@@ -99,10 +99,6 @@ def make_scanners(
     )
 
 
-def _make_purity(impurity: int, n_channels: int) -> Purity:
-    return Purity(impurity, aligned_zeros((n_channels - 1, 3), np.int64))
-
-
 @parallel
 def scan_features(task: int, scanners: RecordList[Scanner], scan: Scan) -> None:
     scanner, slots = scanners[task], scan.slots
@@ -113,29 +109,9 @@ def scan_features(task: int, scanners: RecordList[Scanner], scan: Scan) -> None:
         if scan.subtract:
             add_scaled(histograms[slots[1]], histograms[slots[0]], as_int(-1), start, stop)
         for k in range(2):
-            if (
-                scan.wanted[k]
-                and scanner.allowed[k, feature]
-                and _is_promising(scanner, scan, k, feature)
-            ):
+            is_allowed = scan.wanted[k] and scanner.allowed[k, feature]
+            if is_allowed and _is_promising(scanner, scan, k, feature):
                 try_feature(scanner, scanner.purity, scanner.work, scan, k, feature, found[k])
-
-
-@inner
-def _is_promising(scanner: Scanner, scan: Scan, k: int, feature: int) -> bool:
-    start, stop = scanner.first_bin[feature], scanner.first_bin[feature + 1]
-    sums, rank = scanner.histograms[scan.slots[k]], scanner.found[k].rank
-    # In counts, flags and text, nearly all of a node's rows are often in the lowest bin.
-    lowest = 0, sums[1, start + MISSING_BIN + 1] - sums[1, start + MISSING_BIN]
-    n_rows = row_count(scan.parents[k].sums, scan.params)
-    if n_rows - row_count(lowest, scan.params) < scan.params.min_rows:
-        return False
-    is_quick = stop - start < _FEWEST_SCREENED_BINS or scan.params.random_cuts
-    if is_quick or scanner.is_categorical[feature] or exists(scanner.purity):
-        return True
-    return could_outrank(
-        sums[0, start:stop], sums[1, start:stop], scan.parents[k], scan.params, rank
-    )
 
 
 @inner
@@ -150,11 +126,9 @@ def try_feature(
 ) -> None:
     """Put the feature's best split of the k-th sibling in `best`, if it is better."""
     span = slice(scanner.first_bin[feature], scanner.first_bin[feature + 1])
-    cells, parent, params = (
-        Cells(scanner.histograms[scan.slots[k]], span),
-        scan.parents[k],
-        scan.params,
-    )
+    cells = CellSums(scanner.histograms[scan.slots[k]], span)
+    parent = scan.parents[k]
+    params = scan.params
     gradients, packed = cells.sums[0, span], cells.sums[1, span]
     if scanner.is_categorical[feature]:
         _try_levels(cells, purity, parent, params, feature, work, best)
@@ -180,40 +154,6 @@ def offer_cut(
         best.rank, best.feature, best.cut = rank, feature, cut
         best.gradient, best.packed = left_sums(gradients, packed, cut, missing_left)
         best.missing_left = missing_left if packed[MISSING_BIN] else _UNDECIDED
-
-
-@shared
-def _try_levels(
-    cells: Cells,
-    purity: Purity | None,
-    parent: Parent,
-    params: GainParams,
-    feature: int,
-    work: Ints | None,
-    best: Any,
-) -> None:
-    if work is None:
-        return
-    gradients, packed = cells.sums[0, cells.span], cells.sums[1, cells.span]
-    if purity is None:
-        rank, entries, left = best_levels(gradients, packed, parent, params, work)
-    else:
-        rank, entries, left = purest_levels(_classes_of(cells), purity, params, work)
-    if rank > best.rank:
-        best.rank, best.feature, best.cut = rank, feature, 0
-        best.gradient, best.packed = left
-        best.missing_left = 0 if packed[MISSING_BIN] else _UNDECIDED
-        for entry in entries:
-            if heap.level_of(entry) == MISSING_BIN:
-                best.missing_left = 1
-            else:
-                best.levels[best.cut] = heap.level_of(entry)
-                best.cut += 1
-
-
-@inner
-def _classes_of(cells: Cells) -> Cells:
-    return Cells(cells.sums[1:], cells.span)
 
 
 @inner
@@ -280,7 +220,7 @@ def best_levels(
 
 
 @shared
-def purest_cut(cells: Cells, purity: Purity, params: GainParams) -> tuple[int, int, int]:
+def purest_cut(cells: CellSums, purity: Purity, params: GainParams) -> tuple[int, int, int]:
     """Return the best (rank, cut, missing_left)."""
     total, heaviest = cells.sums[0, cells.span][-1] >> params.count_bits, 0
     for channel in range(1, len(cells.sums)):
@@ -293,7 +233,7 @@ def purest_cut(cells: Cells, purity: Purity, params: GainParams) -> tuple[int, i
 
 @inner
 def purest_levels(
-    cells: Cells, purity: Purity, params: GainParams, work: Ints
+    cells: CellSums, purity: Purity, params: GainParams, work: Ints
 ) -> tuple[int, Ints, Sums]:
     """As `best_levels`. The levels are those that best part one class from the rest."""
     own = cells.sums[impurity.telling_channel(cells, _criterion(purity, params)), cells.span]
@@ -305,14 +245,8 @@ def purest_levels(
         sides[channel, 1], sides[channel, 2] = 0, sums[-1]
         for entry in entries:
             sides[channel, 1] += in_cell(sums, heap.level_of(entry))
-    rank = purest_cut(Cells(sides, slice(0, 3)), purity, params)[0]
+    rank = purest_cut(CellSums(sides, slice(0, 3)), purity, params)[0]
     return rank, entries, (0, sides[0, 1])
-
-
-@inner
-def _criterion(purity: Purity, params: GainParams) -> Criterion:
-    of_classes = len(purity.sides) > 0  # always; a literal would compile each callee again
-    return Criterion(purity.impurity, of_classes, params.count_bits, params.min_rows, 0.0)
 
 
 @inner
@@ -322,3 +256,63 @@ def add_scaled(histogram: Ints, other: Ints, sign: int, start: int, stop: int) -
         target, source = histogram[channel, start:stop], other[channel, start:stop]
         for b in range(len(target)):
             target[b] += sign * source[b]
+
+
+def _make_purity(impurity: int, n_channels: int) -> Purity:
+    return Purity(impurity, aligned_zeros((n_channels - 1, 3), np.int64))
+
+
+@inner
+def _is_promising(scanner: Scanner, scan: Scan, k: int, feature: int) -> bool:
+    start, stop = scanner.first_bin[feature], scanner.first_bin[feature + 1]
+    sums, rank = scanner.histograms[scan.slots[k]], scanner.found[k].rank
+    # In counts, flags and text, nearly all of a node's rows are often in the lowest bin.
+    lowest = 0, sums[1, start + MISSING_BIN + 1] - sums[1, start + MISSING_BIN]
+    n_rows = row_count(scan.parents[k].sums, scan.params)
+    if n_rows - row_count(lowest, scan.params) < scan.params.min_rows:
+        return False
+    is_quick = stop - start < _FEWEST_BOUNDED_BINS or scan.params.random_cuts
+    if is_quick or scanner.is_categorical[feature] or exists(scanner.purity):
+        return True
+    gradients, packed = sums[0, start:stop], sums[1, start:stop]
+    return could_outrank(gradients, packed, scan.parents[k], scan.params, rank)
+
+
+@shared
+def _try_levels(
+    cells: CellSums,
+    purity: Purity | None,
+    parent: Parent,
+    params: GainParams,
+    feature: int,
+    work: Ints | None,
+    best: Any,
+) -> None:
+    if work is None:
+        return
+    gradients, packed = cells.sums[0, cells.span], cells.sums[1, cells.span]
+    if purity is None:
+        rank, entries, left = best_levels(gradients, packed, parent, params, work)
+    else:
+        rank, entries, left = purest_levels(_classes_of(cells), purity, params, work)
+    if rank > best.rank:
+        best.rank, best.feature, best.cut = rank, feature, 0
+        best.gradient, best.packed = left
+        best.missing_left = 0 if packed[MISSING_BIN] else _UNDECIDED
+        for entry in entries:
+            if heap.level_of(entry) == MISSING_BIN:
+                best.missing_left = 1
+            else:
+                best.levels[best.cut] = heap.level_of(entry)
+                best.cut += 1
+
+
+@inner
+def _classes_of(cells: CellSums) -> CellSums:
+    return CellSums(cells.sums[1:], cells.span)
+
+
+@inner
+def _criterion(purity: Purity, params: GainParams) -> Criterion:
+    of_classes = len(purity.sides) > 0  # always; a literal would compile each callee again
+    return Criterion(purity.impurity, of_classes, params.count_bits, params.min_rows, 0.0)

@@ -29,7 +29,7 @@ class ClassWeights(NamedTuple):
     totals: Floats  # [class]; they sum to 1
 
 
-class Scratch(NamedTuple):
+class StumpScratch(NamedTuple):
     """One feature's sums. An entry after the last class's is for all classes together."""
 
     below: Floats  # [class + 1, bucket + 1]: present weight before each bucket
@@ -40,7 +40,7 @@ class Scratch(NamedTuple):
 
 
 @inner
-def accumulate(sums: Floats, scales: Floats, scratch: Scratch) -> None:
+def accumulate(sums: Floats, scales: Floats, scratch: StumpScratch) -> None:
     """Fill `below`, `missing` and `totals` from one feature's bucket sums [class, bucket]."""
     n_classes, n_buckets = len(sums), sums.shape[1] - 1
     below, overall = scratch.below, scratch.below[-1]
@@ -63,7 +63,7 @@ def accumulate(sums: Floats, scales: Floats, scratch: Scratch) -> None:
 
 @inner
 def bound_buckets(
-    data: Presorted, feature: int, gini: bool, scratch: Scratch, bounds: Floats
+    data: Presorted, feature: int, gini: bool, scratch: StumpScratch, bounds: Floats
 ) -> tuple[float, int]:
     """Bound the gain in each bucket. Return the highest bound, and the most promising bucket."""
     inside = data.inside[data.first_bucket[feature] :][: data.n_buckets[feature]]
@@ -80,52 +80,6 @@ def bound_buckets(
             key = (float_bits(promise[bucket]) & ~0xFFFF) | bucket
             most_promising = max(most_promising, key)
     return float_of_bits(highest), most_promising & 0xFFFF
-
-
-@inner
-def _gini_term(own: float, left: float, share: float, total: float) -> float:
-    """One class's part of the Gini gain, where it holds `own` of the `left` side's weight."""
-    excess = own - share * left
-    return excess * excess / max(left * (total - left), _LEAST_WEIGHT)
-
-
-@inner
-def _bound_gini(inside: Indices, missing_left: int, scratch: Scratch) -> None:
-    """A class's term is largest when the bucket's rows of that class come first, or last."""
-    n_classes, bound, promise = len(scratch.totals) - 1, scratch.work[0], scratch.work[1]
-    overall, extra = scratch.below[-1], missing_left * scratch.missing[-1]
-    total, copies = scratch.totals[-1], 2 if n_classes == 2 else 1  # two classes' terms are equal
-    for c in range(n_classes // copies):
-        below, own_extra = scratch.below[c], missing_left * scratch.missing[c]
-        share = scratch.totals[c] / total
-        for bucket in range(len(inside)):
-            # A bucket of one value has only the cut at its end, so its bound is exact.
-            end, mixed = below[bucket + 1], inside[bucket] > 0
-            own = (end - below[bucket]) * mixed
-            others = (overall[bucket + 1] - overall[bucket]) * mixed - own
-            left = overall[bucket + 1] + extra
-            first = _gini_term(end + own_extra, left - others, share, total)
-            last = _gini_term(end + own_extra - own, left - own, share, total)
-            bound[bucket] = copies * max(first, last) + (bound[bucket] if c else 0.0)
-            promise[bucket] = min(first, last) + (promise[bucket] if c else 0.0)
-
-
-@inner
-def _bound_error(inside: Indices, missing_left: int, scratch: Scratch) -> None:
-    """At best, all of a bucket's rows are on the side that votes for them, of two that differ."""
-    bound, promise, totals = scratch.work[0], scratch.work[1], scratch.totals[:-1]
-    best_left, best_right, constant = scratch.work[2], scratch.work[3], largest(totals)
-    for bucket in range(len(inside)):
-        bound[bucket], best_left[bucket], best_right[bucket] = 0.0, -1.0, -1.0
-    for c in range(len(totals)):
-        below, extra, total = scratch.below[c], missing_left * scratch.missing[c], totals[c]
-        for bucket in range(len(inside)):
-            left = below[bucket + 1] + extra
-            right = total - left + (below[bucket + 1] - below[bucket]) * (inside[bucket] > 0)
-            correct = max(left + best_right[bucket], best_left[bucket] + right)
-            bound[bucket] = promise[bucket] = max(bound[bucket], correct - constant)
-            best_left[bucket] = max(best_left[bucket], left)
-            best_right[bucket] = max(best_right[bucket], right)
 
 
 @inner
@@ -156,7 +110,7 @@ def scan_bucket(
     place: tuple[int, int],
     gini: bool,
     enough: float,
-    scratch: Scratch,
+    scratch: StumpScratch,
 ) -> tuple[float, int]:
     """Try each cut in a (feature, bucket), with `scratch` accumulated for that feature.
 
@@ -199,7 +153,7 @@ def best_level_stump(
     sums: Floats,
     scales: Floats,
     gini: bool,
-    scratch: Scratch,
+    scratch: StumpScratch,
     entries: Ints | None,
     goes_left: Bytes,
 ) -> float:
@@ -241,3 +195,49 @@ def best_level_stump(
             for k in range(n_levels):
                 goes_left[heap.level_of(entries[k])] = k >= first_left
     return best
+
+
+@inner
+def _gini_term(own: float, left: float, share: float, total: float) -> float:
+    """One class's part of the Gini gain, where it holds `own` of the `left` side's weight."""
+    excess = own - share * left
+    return excess * excess / max(left * (total - left), _LEAST_WEIGHT)
+
+
+@inner
+def _bound_gini(inside: Indices, missing_left: int, scratch: StumpScratch) -> None:
+    """A class's term is largest when the bucket's rows of that class come first, or last."""
+    n_classes, bound, promise = len(scratch.totals) - 1, scratch.work[0], scratch.work[1]
+    overall, extra = scratch.below[-1], missing_left * scratch.missing[-1]
+    total, copies = scratch.totals[-1], 2 if n_classes == 2 else 1  # two classes' terms are equal
+    for c in range(n_classes // copies):
+        below, own_extra = scratch.below[c], missing_left * scratch.missing[c]
+        share = scratch.totals[c] / total
+        for bucket in range(len(inside)):
+            # A bucket of one value has only the cut at its end, so its bound is exact.
+            end, mixed = below[bucket + 1], inside[bucket] > 0
+            own = (end - below[bucket]) * mixed
+            others = (overall[bucket + 1] - overall[bucket]) * mixed - own
+            left = overall[bucket + 1] + extra
+            first = _gini_term(end + own_extra, left - others, share, total)
+            last = _gini_term(end + own_extra - own, left - own, share, total)
+            bound[bucket] = copies * max(first, last) + (bound[bucket] if c else 0.0)
+            promise[bucket] = min(first, last) + (promise[bucket] if c else 0.0)
+
+
+@inner
+def _bound_error(inside: Indices, missing_left: int, scratch: StumpScratch) -> None:
+    """At best, all of a bucket's rows are on the side that votes for them, of two that differ."""
+    bound, promise, totals = scratch.work[0], scratch.work[1], scratch.totals[:-1]
+    best_left, best_right, constant = scratch.work[2], scratch.work[3], largest(totals)
+    for bucket in range(len(inside)):
+        bound[bucket], best_left[bucket], best_right[bucket] = 0.0, -1.0, -1.0
+    for c in range(len(totals)):
+        below, extra, total = scratch.below[c], missing_left * scratch.missing[c], totals[c]
+        for bucket in range(len(inside)):
+            left = below[bucket + 1] + extra
+            right = total - left + (below[bucket + 1] - below[bucket]) * (inside[bucket] > 0)
+            correct = max(left + best_right[bucket], best_left[bucket] + right)
+            bound[bucket] = promise[bucket] = max(bound[bucket], correct - constant)
+            best_left[bucket] = max(best_left[bucket], left)
+            best_right[bucket] = max(best_right[bucket], right)

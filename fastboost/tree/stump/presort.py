@@ -72,13 +72,6 @@ def presort(table: Table, labels: Array, n_classes: int, n_threads: int) -> Pres
     return data
 
 
-def _coarseness(table: Table, n_classes: int) -> float:
-    """Among many features few come near the best, so looser bounds still rule the rest out."""
-    if isinstance(table, SparseTable) or n_classes > 2:
-        return 1.0
-    return max(table.n_features / 100, 1) ** 0.25
-
-
 @kernel
 def store_orders(data: Presorted, first_feature: int, columns: Columns, bucket_sizes: Ints) -> None:
     """Record the sorted columns of numeric features."""
@@ -106,6 +99,13 @@ def store_orders(data: Presorted, first_feature: int, columns: Columns, bucket_s
             for bucket in range(n_buckets + 1):
                 for rank in range(np.uint64(starts[bucket]), np.uint64(starts[bucket + 1])):
                     data.buckets[np.uint64(feature), order[rank] & ~CUT_FOLLOWS] = bucket
+
+
+def _coarseness(table: Table, n_classes: int) -> float:
+    """Among many features few come near the best, so looser bounds still rule the rest out."""
+    if isinstance(table, SparseTable) or n_classes > 2:
+        return 1.0
+    return max(table.n_features / 100, 1) ** 0.25
 
 
 @inner

@@ -7,21 +7,13 @@ import numpy as np
 from fastboost.arrays import Bytes, Floats, Ints
 from fastboost.jit import JobSlots, RecordList, inner, matrix_at, parallel, shared
 from fastboost.jit.simd import as_int
-from fastboost.tree.stump.cuts import (
-    NO_CUT,
-    TIE,
-    ClassWeights,
-    Scratch,
-    accumulate,
-    best_level_stump,
-    bound_buckets,
-    scan_bucket,
-)
+from fastboost.tree.stump import cuts
+from fastboost.tree.stump.cuts import NO_CUT, TIE, ClassWeights, StumpScratch
 from fastboost.tree.stump.presort import Presorted
 from fastboost.tree.stump.weights import Changes, apply_changes, recount_sparse
 
 
-class Searcher(NamedTuple):
+class StumpSearcher(NamedTuple):
     """One thread's range of features."""
 
     data: Presorted
@@ -36,20 +28,20 @@ class Searcher(NamedTuple):
     bounds: Floats
     gains: Floats  # [own feature]: its highest bound, and then its best gain if that could win
     best: Floats  # [1]: the best gain that it has seen this round
-    scratch: Scratch
+    scratch: StumpScratch
     entries: Ints | None  # [level]; None without categorical features
     left_levels: Bytes  # [level]
 
 
 @inner
 def find_stump(
-    job_slots: JobSlots, searchers: RecordList[Searcher], left_levels: Bytes
+    job_slots: JobSlots, searchers: RecordList[StumpSearcher], left_levels: Bytes
 ) -> tuple[int, int]:
     """Return the feature, and `2 * (the last rank on the left) + missing_left` or NO_CUT.
 
     For a categorical feature, the cut is 0 and `left_levels` marks the buckets on the left.
     """
-    _survey(job_slots, len(searchers), searchers)
+    _bound_features(job_slots, len(searchers), searchers)
     _refine(job_slots, len(searchers), searchers, _best_seen(searchers))
     best = _best_seen(searchers)
     if best <= 2 * TIE:
@@ -70,7 +62,7 @@ def find_stump(
 
 
 @parallel
-def _survey(task: int, searchers: RecordList[Searcher]) -> None:
+def _bound_features(task: int, searchers: RecordList[StumpSearcher]) -> None:
     """Bring the sums up to date, bound every bucket, and find a gain that the winner must match."""
     searcher, best, n_classes = searchers[task], 0.0, len(searchers[task].weights.scales)
     data, weights, gini, scratch = searcher.data, searcher.weights, searcher.gini, searcher.scratch
@@ -89,17 +81,16 @@ def _survey(task: int, searchers: RecordList[Searcher]) -> None:
             best = max(best, searcher.gains[own])
             continue
         bounds = searcher.bounds[searcher.first_bound[own] :]
-        accumulate(sums, weights.scales, scratch)
-        searcher.gains[own], bucket = bound_buckets(data, feature, gini, scratch, bounds)
+        cuts.accumulate(sums, weights.scales, scratch)
+        searcher.gains[own], bucket = cuts.bound_buckets(data, feature, gini, scratch, bounds)
         if searcher.gains[own] > 0 and bounds[bucket] > best:
-            best = max(
-                best, scan_bucket(data, weights, (feature, bucket), gini, np.inf, scratch)[0]
-            )
+            gain, _ = cuts.scan_bucket(data, weights, (feature, bucket), gini, np.inf, scratch)
+            best = max(best, gain)
     searcher.best[0] = best
 
 
 @parallel
-def _refine(task: int, searchers: RecordList[Searcher], floor: float) -> None:
+def _refine(task: int, searchers: RecordList[StumpSearcher], floor: float) -> None:
     searcher = searchers[task]
     for own in range(len(searcher.gains)):
         if searcher.data.is_categorical[searcher.first_feature + own]:
@@ -112,17 +103,17 @@ def _refine(task: int, searchers: RecordList[Searcher], floor: float) -> None:
 
 
 @inner
-def _level_gain(searcher: Searcher, own: int, left_levels: Bytes) -> float:
+def _level_gain(searcher: StumpSearcher, own: int, left_levels: Bytes) -> float:
     scales = searcher.weights.scales
     sums = matrix_at(searcher.sums, searcher.first_sum[own], len(scales), searcher.widths[own])
-    return best_level_stump(
+    return cuts.best_level_stump(
         sums, scales, searcher.gini, searcher.scratch, searcher.entries, left_levels
     )
 
 
 @shared
 def _scan(
-    searchers: RecordList[Searcher], task: int, own: int, floor: float, enough: float
+    searchers: RecordList[StumpSearcher], task: int, own: int, floor: float, enough: float
 ) -> tuple[float, int]:
     """Scan the buckets that could reach `floor`, as far as the first cut that gains `enough`."""
     searcher = searchers[task]
@@ -130,11 +121,11 @@ def _scan(
     feature = searcher.first_feature + own
     bounds = searcher.bounds[searcher.first_bound[own] :][: data.n_buckets[feature]]
     sums = matrix_at(searcher.sums, searcher.first_sum[own], len(weights.scales), len(bounds) + 1)
-    accumulate(sums, weights.scales, scratch)
+    cuts.accumulate(sums, weights.scales, scratch)
     best, cut, bucket = 0.0, NO_CUT, _next_above(bounds, as_int(0), _least_bound(floor))
     while cut == NO_CUT and bucket < len(bounds):
         place = feature, bucket
-        gain, cut = scan_bucket(data, weights, place, searcher.gini, enough, scratch)
+        gain, cut = cuts.scan_bucket(data, weights, place, searcher.gini, enough, scratch)
         best = max(best, gain)
         bucket = _next_above(bounds, bucket + 1, _least_bound(max(floor, best)))
     return best, cut
@@ -154,7 +145,7 @@ def _least_bound(floor: float) -> float:
 
 
 @inner
-def _best_seen(searchers: RecordList[Searcher]) -> float:
+def _best_seen(searchers: RecordList[StumpSearcher]) -> float:
     best = 0.0
     for task in range(len(searchers)):
         best = max(best, searchers[task].best[0])

@@ -45,14 +45,14 @@ class Sides(NamedTuple):
 
 @inner
 def divide(
-    job_slots: JobSlots, pinned: RecordList[Sides], feature: int, cut: int
+    job_slots: JobSlots, records: RecordList[Sides], feature: int, cut: int
 ) -> tuple[int, int, float]:
     """Weigh the two sides of a cut from the rows themselves. Return their votes and the error."""
-    sides = pinned[0]
+    sides = records[0]
     data, weights, changes = sides.data, sides.weights, sides.changes
     _mark_sides(job_slots, sides, feature, cut)
     n_tasks = _n_tasks(job_slots, sides)
-    _weigh(job_slots, n_tasks, n_tasks, pinned)
+    _weigh(job_slots, n_tasks, n_tasks, records)
 
     for c in range(len(weights.scales)):
         sides.side_weights[0, c] = sides.side_weights[1, c] = sides.n_rows[1, c] = 0
@@ -67,22 +67,21 @@ def divide(
     wrong = total = 0.0
     for c in range(len(weights.scales)):
         sides.n_rows[0, c] = data.first_row[c + 1] - data.first_row[c] - sides.n_rows[1, c]
-        wrong += sides.side_weights[0, c] * (c != left_vote) + sides.side_weights[1, c] * (
-            c != right_vote
-        )
-        total += sides.side_weights[0, c] + sides.side_weights[1, c]
+        left, right = sides.side_weights[0, c], sides.side_weights[1, c]
+        wrong += left * (c != left_vote) + right * (c != right_vote)
+        total += left + right
     return left_vote, right_vote, wrong / total
 
 
 @kernel
 def reweight(
-    job_slots: JobSlots, pinned: RecordList[Sides], votes: tuple[int, int], boost: float
+    job_slots: JobSlots, records: RecordList[Sides], votes: tuple[int, int], boost: float
 ) -> bool:
     """Multiply the mistakes' weights by `boost`, normalise, and list the changes.
 
     Return whether the list restates every weight, so that the bucket sums must start from 0.
     """
-    sides, weights, total = pinned[0], pinned[0].weights, 0.0
+    sides, weights, total = records[0], records[0].weights, 0.0
     for c in range(len(weights.scales)):
         left, right = 1.0 if c == votes[0] else boost, 1.0 if c == votes[1] else boost
         smaller, larger = (right, left) if _smaller_side(sides, c) else (left, right)
@@ -102,95 +101,11 @@ def reweight(
 
     start_again = extreme or drift > _MAX_DRIFT
     n_tasks = _n_tasks(job_slots, sides)
-    _update(job_slots, n_tasks, n_tasks, pinned, start_again)
+    _update(job_slots, n_tasks, n_tasks, records, start_again)
     if start_again:
         for c in range(len(weights.scales)):
             weights.scales[c], sides.drift[c] = 1.0, 0.0
     return start_again
-
-
-@inner
-def _n_tasks(job_slots: JobSlots, sides: Sides) -> int:
-    return min(len(job_slots), len(sides.data.labels) // _ROWS_PER_TASK + 1)
-
-
-@inner
-def _mark_sides(job_slots: JobSlots, sides: Sides, feature: int, cut: int) -> None:
-    data, goes_right, n_rows = sides.data, sides.goes_right, len(sides.data.labels)
-    order = data.order[data.first_rank[feature] :]
-    starts = data.starts[data.first_bucket[feature] :]
-    n_buckets, n_left, missing_left = data.n_buckets[feature], (cut >> 1) + 1, cut & 1
-    if cut == NO_CUT:
-        _fill(goes_right, True)
-    elif data.is_categorical[feature]:
-        for row in range(n_rows):
-            goes_right[row] = not sides.left_levels[data.buckets[feature, row]]
-    elif len(data.buckets):
-        bucket = 0
-        while bucket < n_buckets and starts[bucket + 1] <= n_left:
-            bucket += 1
-        last_right = n_buckets - missing_left
-        n_tasks = _n_tasks(job_slots, sides)
-        _mark(job_slots, n_tasks, n_tasks, data.buckets[feature], bucket, last_right, goes_right)
-        for rank in range(starts[bucket], n_left):
-            goes_right[order[rank] & ROW_BITS] = False
-    else:
-        zeros_right = True
-        for rank in range(n_left):
-            zeros_right &= order[rank] & ROW_BITS != n_rows
-        _fill(goes_right, zeros_right)
-        end_right = starts[n_buckets + 1 - missing_left]
-        for rank in range(starts[n_buckets + 1]):
-            goes_right[order[rank] & ROW_BITS] = n_left <= rank < end_right
-
-
-@inner
-def _fill(flags: Bytes, value: bool) -> None:
-    for k in range(len(flags)):
-        flags[k] = value
-
-
-@inner
-def _vote(class_weights: Floats) -> int:
-    """The heaviest class, or the first of those that tie."""
-    enough, vote = largest(class_weights) * (1 - TIE), 0
-    while class_weights[vote] < enough:
-        vote += 1
-    return vote
-
-
-@inner
-def _smaller_side(sides: Sides, label: int) -> int:
-    return int(sides.n_rows[1, label] < sides.n_rows[0, label])
-
-
-@parallel
-def _mark(task: int, n_tasks: int, buckets: Array, first: int, last: int, out: Bytes) -> None:
-    start, stop = len(buckets) * task // n_tasks, len(buckets) * (task + 1) // n_tasks
-    buckets, out, low, high = buckets[start:stop], out[start:stop], np.int32(first), np.int32(last)
-    for row in range(len(buckets)):
-        out[row] = (low <= buckets[row]) & (buckets[row] <= high)
-
-
-@parallel
-def _weigh(task: int, n_tasks: int, pinned: RecordList[Sides]) -> None:
-    sides = pinned[0]
-    stored, first_row, n_blocks = sides.weights.stored, sides.changes.first_row, len(sides.by_block)
-    for block in range(n_blocks * task // n_tasks, n_blocks * (task + 1) // n_tasks):
-        span, out = slice(first_row[block], first_row[block + 1]), sides.by_block[block]
-        out[0], out[1], out[2] = weigh_sides(stored[span], sides.goes_right[span])
-
-
-@parallel
-def _update(task: int, n_tasks: int, pinned: RecordList[Sides], restate: bool) -> None:
-    sides = pinned[0]
-    weights, changes, n_blocks = sides.weights, sides.changes, len(sides.by_block)
-    for block in range(n_blocks * task // n_tasks, n_blocks * (task + 1) // n_tasks):
-        c = changes.labels[block]
-        side, factor = _smaller_side(sides, c), sides.factors[c]
-        scale_side(weights.stored, sides.goes_right, side, factor, changes, block)
-        if restate:
-            restate_weights(weights.stored, weights.scales[c], changes, block)
 
 
 @inner
@@ -285,3 +200,87 @@ def recount_sparse(data: Presorted, feature: int, weights: ClassWeights, sums: F
             for bucket in range(sums.shape[1]):
                 rest -= sums[c, bucket]
             sums[c, zeros] = max(rest, 0.0)
+
+
+@inner
+def _n_tasks(job_slots: JobSlots, sides: Sides) -> int:
+    return min(len(job_slots), len(sides.data.labels) // _ROWS_PER_TASK + 1)
+
+
+@inner
+def _mark_sides(job_slots: JobSlots, sides: Sides, feature: int, cut: int) -> None:
+    data, goes_right, n_rows = sides.data, sides.goes_right, len(sides.data.labels)
+    order = data.order[data.first_rank[feature] :]
+    starts = data.starts[data.first_bucket[feature] :]
+    n_buckets, n_left, missing_left = data.n_buckets[feature], (cut >> 1) + 1, cut & 1
+    if cut == NO_CUT:
+        _fill(goes_right, True)
+    elif data.is_categorical[feature]:
+        for row in range(n_rows):
+            goes_right[row] = not sides.left_levels[data.buckets[feature, row]]
+    elif len(data.buckets):
+        bucket = 0
+        while bucket < n_buckets and starts[bucket + 1] <= n_left:
+            bucket += 1
+        last_right = n_buckets - missing_left
+        n_tasks = _n_tasks(job_slots, sides)
+        _mark(job_slots, n_tasks, n_tasks, data.buckets[feature], bucket, last_right, goes_right)
+        for rank in range(starts[bucket], n_left):
+            goes_right[order[rank] & ROW_BITS] = False
+    else:
+        zeros_right = True
+        for rank in range(n_left):
+            zeros_right &= order[rank] & ROW_BITS != n_rows
+        _fill(goes_right, zeros_right)
+        end_right = starts[n_buckets + 1 - missing_left]
+        for rank in range(starts[n_buckets + 1]):
+            goes_right[order[rank] & ROW_BITS] = n_left <= rank < end_right
+
+
+@inner
+def _fill(flags: Bytes, value: bool) -> None:
+    for k in range(len(flags)):
+        flags[k] = value
+
+
+@inner
+def _vote(class_weights: Floats) -> int:
+    """The heaviest class, or the first of those that tie."""
+    enough, vote = largest(class_weights) * (1 - TIE), 0
+    while class_weights[vote] < enough:
+        vote += 1
+    return vote
+
+
+@inner
+def _smaller_side(sides: Sides, label: int) -> int:
+    return int(sides.n_rows[1, label] < sides.n_rows[0, label])
+
+
+@parallel
+def _mark(task: int, n_tasks: int, buckets: Array, first: int, last: int, out: Bytes) -> None:
+    start, stop = len(buckets) * task // n_tasks, len(buckets) * (task + 1) // n_tasks
+    buckets, out, low, high = buckets[start:stop], out[start:stop], np.int32(first), np.int32(last)
+    for row in range(len(buckets)):
+        out[row] = (low <= buckets[row]) & (buckets[row] <= high)
+
+
+@parallel
+def _weigh(task: int, n_tasks: int, records: RecordList[Sides]) -> None:
+    sides = records[0]
+    stored, first_row, n_blocks = sides.weights.stored, sides.changes.first_row, len(sides.by_block)
+    for block in range(n_blocks * task // n_tasks, n_blocks * (task + 1) // n_tasks):
+        span, out = slice(first_row[block], first_row[block + 1]), sides.by_block[block]
+        out[0], out[1], out[2] = weigh_sides(stored[span], sides.goes_right[span])
+
+
+@parallel
+def _update(task: int, n_tasks: int, records: RecordList[Sides], restate: bool) -> None:
+    sides = records[0]
+    weights, changes, n_blocks = sides.weights, sides.changes, len(sides.by_block)
+    for block in range(n_blocks * task // n_tasks, n_blocks * (task + 1) // n_tasks):
+        c = changes.labels[block]
+        side, factor = _smaller_side(sides, c), sides.factors[c]
+        scale_side(weights.stored, sides.goes_right, side, factor, changes, block)
+        if restate:
+            restate_weights(weights.stored, weights.scales[c], changes, block)

@@ -13,7 +13,7 @@ from numba.extending import is_jitted
 
 from fastboost.jit import simd
 from fastboost.jit.compiler import kernel
-from fastboost.jit.gpu.machine import IS_SIMULATED
+from fastboost.jit.gpu import IS_SIMULATED
 from fastboost.jit.numba_private import is_intrinsic
 
 
@@ -28,8 +28,8 @@ def pasted(function: Any) -> Any:
 
 
 @cache
-def twin(function: FunctionType) -> Callable[..., Any]:
-    """The same code, with each compiled function that it names replaced by its own twin."""
+def translate(function: FunctionType) -> Callable[..., Any]:
+    """The same code, with each compiled function that it names translated in turn."""
     names = function.__code__.co_names
     scope = _translated_scope(function.__globals__, names)
     cells = [CellType(_translated(c.cell_contents, names)) for c in function.__closure__ or ()]
@@ -44,7 +44,7 @@ def _translated(value: Any, names: tuple[str, ...]) -> Any:
     if value is simd.prefetch:
         return _nothing  # a GPU hides a load behind other threads
     if is_jitted(value):
-        return twin(value.py_func)
+        return translate(value.py_func)
     if is_intrinsic(value) and IS_SIMULATED:
         return _callable(value)
     if isinstance(value, np.ufunc) and not IS_SIMULATED:  # numba-cuda has few of NumPy's

@@ -183,11 +183,11 @@ def test_ctrl_c_reaches_into_a_long_tree(monkeypatch):
     )
     grow_trees = builders._grow_trees
 
-    def interrupted(job_slots, pinned, *arguments):
+    def interrupted(job_slots, records, *arguments):
         time.sleep(0.1)  # until the main thread waits for this one
         signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
-        grow_trees(job_slots, pinned, *arguments)
-        sizes.append(np.count_nonzero(pinned[0].growth.tree["n_rows"]))
+        grow_trees(job_slots, records, *arguments)
+        sizes.append(np.count_nonzero(records[0].growth.tree["n_rows"]))
 
     interrupted.compile = grow_trees.compile
     monkeypatch.setattr(builders, "_grow_trees", interrupted)
@@ -275,3 +275,17 @@ def test_brief_work_is_done_once_and_returned_in_order(n_threads):
     for failing in 0, 299:  # a helper starts from one end, and the caller from the other
         with pytest.raises(ZeroDivisionError):
             threads.map_brief(lambda k, bad=failing: 1 / (k - bad), range(300), n_threads)
+
+
+def test_a_later_items_failure_stops_an_earlier_item_and_is_the_one_raised():
+    stopped = threading.Event()
+
+    def work(item):
+        if item == 1:
+            raise MemoryError
+        if stopped.wait(10):
+            raise InterruptedError
+        pytest.fail("The first item was never told to stop.")
+
+    with pytest.raises(MemoryError):
+        threads.map_threads(work, [0, 1], 2, stopped.set)

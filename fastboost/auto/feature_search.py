@@ -64,7 +64,8 @@ def _with_levels(trials: Trials, best: FeatureSet, leader: Trial) -> tuple[Featu
     if len(replaced := np.setdiff1d(everything, best.own)) == 0:
         return best, leader
     whole = trials.run(best._replace(own=everything))
-    if not is_clearly_lower(whole.losses, leader.losses):
+    has_several_targets = trials.sample.targets.ndim > 1  # one's loss may hide another's gain
+    if not (has_several_targets or is_clearly_lower(whole.losses, leader.losses)):
         return best, leader
     useful = replaced[[trials.relies_on(whole, k) for k in replaced[:, None]]]
     best = best._replace(own=np.union1d(best.own, useful))

@@ -27,6 +27,7 @@ from fastboost.numeric.sums import exact_sums
 from fastboost.objectives.output import LOG
 from fastboost.parameters import is_auto, to_json
 
+_UNSEEN_SHARE = 0.632  # as in Efron's estimator, which weighs errors on unseen and seen rows
 _FEWEST_THREADED_CELLS = 5000  # with fewer, bagged boosters mostly wait for the GIL
 
 
@@ -87,7 +88,7 @@ class Fit:
         forest = self._booster.forest(stopping.n_kept if plan.stops else None)
         if not plan.is_automatic:
             return self._model_of(forest)
-        shifts = self._quantile_shifts(forest.n_rounds)
+        shifts = self._quantile_shifts(forest)
         if is_alone and plan.holds_out and not any(own.should_stop for own in callbacks):
             forest = self._regrown(forest)
         if self._setup.objective.output.is_log:
@@ -204,23 +205,27 @@ class Fit:
         train(self._booster, n_rounds, History())
         return self._booster.forest()
 
-    def _quantile_shifts(self, n_rounds: int) -> Floats | None:
+    def _quantile_shifts(self, forest: Forest) -> Floats | None:
         """Trees draw outer quantiles inward, by as much as the held-out rows' residuals show."""
-        objective, n_threads = self._setup.objective, self._setup.n_threads
-        if objective.leaf_quantiles is None or not self._held_out:
+        quantiles, n_threads = self._setup.objective.leaf_quantiles, self._setup.n_threads
+        if quantiles is None or not self._held_out:
             return self.plan.shifts
-        if self._setup.params.validation_split == "latest":  # those have drifted, and are relearned
+        if self._setup.params.validation_split == "latest":  # those rows have drifted
             return None
-        residuals = np.hstack(
-            [
-                by_column(data.targets)
-                - booster.forest(n_rounds).scores(data.table, n_threads, data.offsets).T
-                for booster, data in self._held_out
+        boosters, held = zip(*self._held_out, strict=True)
+        weights = np.concatenate([data.row_weights for data in held])
+
+        def shifts_for(forests: Sequence[Forest]) -> Floats:
+            by_booster = [
+                by_column(data.targets) - own.scores(data.table, n_threads, data.offsets).T
+                for own, data in zip(forests, held, strict=True)
             ]
-        )
-        weights = np.concatenate([data.row_weights for _, data in self._held_out])
-        pairs = zip(residuals, objective.leaf_quantiles, strict=True)
-        return np.array([0.0 if q == 0.5 else quantile_of(own, weights, q) for own, q in pairs])
+            pairs = zip(np.hstack(by_booster), quantiles, strict=True)
+            return np.array([0.0 if q == 0.5 else quantile_of(own, weights, q) for own, q in pairs])
+
+        # One booster errs more than their mean, which errs too little on rows that it has seen.
+        unseen = shifts_for([booster.forest(forest.n_rounds) for booster in boosters])
+        return _UNSEEN_SHARE * unseen + (1 - _UNSEEN_SHARE) * shifts_for([forest] * len(held))
 
     def _total_shifts(self, forest: Forest) -> Floats:
         """Under a log link: what makes the training rows' predictions add up to their targets."""

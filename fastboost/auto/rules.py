@@ -55,24 +55,22 @@ def for_validated(level: int, rate: Any, profile: TableProfile) -> Choices:
         n_members //= 2
     most_rows, n_events = n_rows // 50 + 1, profile.n_events or n_rows
     leaf_rows = min(15 if is_noisy else 3, most_rows, max(n_events // 2, 2))
-    if (
-        profile.tail is not None
-    ):  # a quantile of few rows follows their wildest, as L2 cannot damp it
-        leaf_rows = min(max(20, round(1 / profile.tail)), n_rows // 10)
     # No leaf is surer of itself than one event more would make it.
-    l2 = (
-        max(40 if is_noisy else 15, 0 if profile.is_softmax else n_rows / n_events)
-        * profile.hessian
-    )
+    l2_rows = max(40 if is_noisy else 15, 0 if profile.is_softmax else n_rows / n_events)
+    # Leaves that are quantiles have no L2 to damp a wild row, and their gradients are only signs,
+    # which do not tell a coarse cut how far it is off.
+    is_coarse = profile.tail is None
+    if profile.tail is not None:
+        leaf_rows = min(max(20, round(1 / profile.tail)), n_rows // 10)
     return Choices(
         n_estimators=n_rounds,
         learning_rate=rate,
         max_leaf_nodes=max(min(n_leaves, max(affordable, 16)), 4),
         min_samples_leaf=max(round(leaf_rows * profile.n_copies), 1),
-        l2_regularization=l2,
+        l2_regularization=l2_rows * profile.hessian,
         max_features=0.5 if is_noisy else 0.6,
-        max_bins=127 if n_rows < _SMALL_TABLE_ROWS else 255,
-        splitter="mixed" if n_members > 1 else "best",
+        max_bins=127 if is_coarse and n_rows < _SMALL_TABLE_ROWS else 255,
+        splitter="mixed" if is_coarse and n_members > 1 else "best",
         derived_columns=True,
         validation_fraction=min(0.12, _MOST_HELD_OUT / n_rows),
         n_iter_no_change=min(max(round(2 / rate * (2 if profile.is_softmax else 1)), 10), 200),

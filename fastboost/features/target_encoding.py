@@ -141,11 +141,9 @@ class Tally(NamedTuple):
 class _OrderedByRow(TrainingColumns):
     def __init__(self, columns: Array, train: Dataset, n_threads: int) -> None:
         self._train, self._n_threads, self._has_groups = train, n_threads, train.groups is not None
-        units = (
-            train.total(_sum_term_weights) / train.n_rows,
-            residual_sizes(train).mean() / train.n_rows or 1,
-        )
-        self._terms_of = partial(_terms, *units)
+        weight_unit = float(train.total(_sum_term_weights) / train.n_rows)
+        residual_unit = float(residual_sizes(train).mean() / train.n_rows or 1)
+        self._terms_of = partial(_terms, weight_unit, residual_unit)
         self._wanted = [(tuple(c["sources"].tolist()), int(c["output"])) for c in columns]
         pairs = sorted({pair for pair, _ in self._wanted})
         self._tallies = dict(zip(pairs, self._tally(pairs), strict=True))

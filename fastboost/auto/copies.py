@@ -78,8 +78,9 @@ def _twins_in(data: Dataset, features: Ints) -> Twins | None:
         return None
     originals = data.take(np.sort(rows[firsts[:_ORIGINALS_SEEN]])).gathered().table
     n_originals = round(len(sizes) * data.n_rows / len(hashes))
-    by_chance = n_originals * _collision_rates(originals.select(features)).prod()
-    if by_chance > 0.1 * n_twins / len(hashes):
+    rates = _collision_rates(originals.select(features))
+    rates[(rates == 0) & originals.is_categorical[features]] = 1  # levels are there to be repeated
+    if n_originals * rates.prod() > 0.1 * n_twins / len(hashes):
         return None
     return Twins(features, False, n_originals, float(np.median(sizes)))
 

@@ -7,8 +7,8 @@ from fastboost.boosting.parameters import LEVEL_ROWS, Choices
 from fastboost.parameters import is_auto
 
 FEWEST_VALIDATED_ROWS = 64
-OVERSHOOT = 0.0  # a mean of boosters overfits later than each does, so it takes more rounds
-_MOST_HELD_OUT = 30_000  # by one booster
+OVERSHOOT = 0.1  # a mean of boosters overfits later than each does, so it takes more rounds
+_HELD_OUT_ROWS = 400, 30_000  # what one booster should have at least, and needs at most
 _MODEL_BYTES = 2**30  # what the rounds that are allowed could come to
 _SMALL_TABLE_ROWS = 20_000  # with fewer, bins cost more time than rows do
 
@@ -22,7 +22,7 @@ class Effort(NamedTuple):
 
 _EFFORTS = {
     1: Effort(200, 0.15, 31, {_SMALL_TABLE_ROWS: 2, math.inf: 1}),
-    2: Effort(1500, 0.1, 255, {50_000: 4, 500_000: 2, math.inf: 1}),
+    2: Effort(1500, 0.1, 255, {3000: 8, 50_000: 4, 500_000: 2, math.inf: 1}),
     3: Effort(4000, 0.05, 255, {500_000: 8, math.inf: 2}),
 }
 
@@ -62,6 +62,7 @@ def for_validated(level: int, rate: Any, profile: TableProfile) -> Choices:
     is_coarse = profile.tail is None
     if profile.tail is not None:
         leaf_rows = min(max(20, round(1 / profile.tail)), n_rows // 10)
+    held_share = min(max(_HELD_OUT_ROWS[0] / min(n_rows, 10 * n_events), 0.06), 0.12)
     return Choices(
         n_estimators=n_rounds,
         learning_rate=rate,
@@ -72,7 +73,7 @@ def for_validated(level: int, rate: Any, profile: TableProfile) -> Choices:
         max_bins=127 if is_coarse and n_rows < _SMALL_TABLE_ROWS else 255,
         splitter="mixed" if is_coarse and n_members > 1 else "best",
         derived_columns=True,
-        validation_fraction=min(0.12, _MOST_HELD_OUT / n_rows),
+        validation_fraction=min(held_share, _HELD_OUT_ROWS[1] / n_rows),
         n_iter_no_change=min(max(round(2 / rate * (2 if profile.is_softmax else 1)), 10), 200),
         n_members=n_members,
         vector_leaves=profile.is_softmax,

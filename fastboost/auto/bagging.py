@@ -4,6 +4,7 @@ import time
 from collections import deque
 from contextlib import ExitStack
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,6 @@ from fastboost.boosting.callbacks import Metrics
 from fastboost.boosting.gbdt import Booster
 from fastboost.jit import map_threads
 from fastboost.model.forest import Forest
-from fastboost.model.trees import TreeList
 
 _SECONDS_AHEAD = 0.05
 
@@ -36,15 +36,13 @@ class BaggedBoosters:
             self._pools = pools.pop_all()
         return metrics
 
-    def __exit__(self, *exception: object) -> None:
-        self._pools.close()
+    def __exit__(self, *exception: Any) -> None:
+        self._pools.__exit__(*exception)
 
     def add_round(self) -> Metrics:
         if not self._ahead:
-            started, stride = (
-                time.monotonic(),
-                min(self._stride, self._most_rounds - self.n_rounds),
-            )
+            started = time.monotonic()
+            stride = min(self._stride, self._most_rounds - self.n_rounds)
             by_booster = map_threads(
                 lambda booster: [booster.add_round() for _ in range(stride)],
                 self._boosters,
@@ -57,18 +55,13 @@ class BaggedBoosters:
         return self._ahead.popleft()
 
     def forest(self, n_rounds: int | None = None) -> Forest:
-        n_rounds, trees = self.n_rounds if n_rounds is None else n_rounds, TreeList()
-        forests = [booster.forest(n_rounds) for booster in self._boosters]
-        per_round = forests[0].trees_per_round
-        mean = replace(forests[0], trees_per_round=per_round * len(forests))
-        if n_rounds == 0:
-            return mean
-        for forest in forests:
-            trees.append(forest.trees._replace(values=forest.trees.values / len(forests)))
-        by_round = np.arange(len(forests) * n_rounds * per_round).reshape(
-            len(forests), n_rounds, -1
-        )
-        return replace(mean, trees=trees.finish()).reordered(by_round.swapaxes(0, 1).ravel())
+        n_rounds = self.n_rounds if n_rounds is None else n_rounds
+        first, *rest = (booster.forest(n_rounds) for booster in self._boosters)
+        shape = len(self._boosters), n_rounds, first.trees_per_round
+        joined = replace(first.followed_by(*rest), trees_per_round=shape[0] * shape[2])
+        mean = joined.reordered(np.arange(joined.n_trees).reshape(shape).swapaxes(0, 1).ravel())
+        mean.trees.values[:] /= len(self._boosters)  # in place, as a copy may be large
+        return mean
 
 
 def booster_of(mean: Forest, booster: int, n_boosters: int) -> Forest:

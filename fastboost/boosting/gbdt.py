@@ -63,13 +63,9 @@ class Booster:
 
     def forest(self, n_rounds: int | None = None) -> Forest:
         """The model so far, or its first rounds."""
-        latest = (
-            [self._learner.forest(self._base, self._rounds)]
-            if self._rounds or not self._assembled
-            else []
-        )
-        first, *rest = *self._assembled, *latest
-        forest = first.followed_by(*rest) if rest else first
+        self._assemble()
+        first, *rest = self._assembled
+        self._assembled = [forest := first.followed_by(*rest) if rest else first]
         return forest if n_rounds in (None, self.n_rounds) else forest.first_rounds(n_rounds or 0)
 
     def __enter__(self) -> Metrics:
@@ -82,13 +78,20 @@ class Booster:
             metrics, self._threads = self._compute_gradients(), threads.pop_all()
         return metrics
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, error: object, *details: object) -> None:
         self._threads.close()
+        if error is None:
+            self._assemble()
+            del self._learner  # its bins and scores make room for the finished model
 
     def _add_to_forest(self, trees: Any) -> None:
         self._rounds.append(trees)
         self.n_rounds += 1
         if len(self._rounds) > _ROUNDS_UNASSEMBLED:
+            self._assemble()
+
+    def _assemble(self) -> None:
+        if self._rounds or not self._assembled:
             self._assembled.append(self._learner.forest(self._base, self._rounds))
             self._rounds = []
 
@@ -114,7 +117,7 @@ class Boosting(Protocol):
 
     def __enter__(self) -> Metrics: ...
 
-    def __exit__(self, *exception: object) -> None: ...
+    def __exit__(self, error: object, *details: object) -> None: ...
 
 
 def train(

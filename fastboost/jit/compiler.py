@@ -22,6 +22,8 @@ from fastboost.jit.numba_private import KERNEL_OPTIONS, PART_OPTIONS, Kernel, Ke
 Function = TypeVar("Function", bound=Callable[..., Any])
 Record = TypeVar("Record", bound=type)
 
+_METHODS: dict[str, dict[type, Callable[..., Any]]] = {}  # by name, and then by record
+
 
 def kernel(function: Function, cache: bool = True) -> Function:
     """Compile, on first use, a function that Python calls, and keep the result on disk."""
@@ -61,14 +63,19 @@ def takes_two_numbers(function: Any) -> bool:
 
 
 def compiled_methods(record: Record) -> Record:
-    """Let compiled code call the public methods of a NamedTuple."""
+    """Let compiled code call the public methods of a NamedTuple.
+
+    Two records' methods of one name must have the same signature.
+    """
 
     def register(name: str, method: Callable[..., Any]) -> None:
         def select(self: Any, *args: Any) -> Callable[..., Any] | None:
-            return method if self.instance_class is record else None
+            return _METHODS[name].get(self.instance_class)
 
-        select.__signature__ = inspect.signature(method)  # type: ignore[attr-defined]
-        overload_method(types.BaseNamedTuple, name, jit_options=PART_OPTIONS)(select)
+        if name not in _METHODS:  # Numba consults only one overload of a name
+            select.__signature__ = inspect.signature(method)  # type: ignore[attr-defined]
+            overload_method(types.BaseNamedTuple, name, jit_options=PART_OPTIONS)(select)
+        _METHODS.setdefault(name, {})[record] = method
 
     numba_private.watch_methods(record)
     for name, method in vars(record).items():

@@ -4,13 +4,14 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from threading import get_ident
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from fastboost.arrays import WORD, Array, Bools, Floats, Indices, Ints
 from fastboost.data.table import SparseTable, Table
 from fastboost.jit import RecordList, Span, aligned_zeros, map_brief, map_threads, spans
+from fastboost.model.packed import PackedTrees, StoredTrees, rounded
 from fastboost.model.predict import vectorised, walk
 from fastboost.model.predict.vectorised import TILE_ROWS, CompiledForest, Tile
 from fastboost.model.trees import TreeList, Trees, renumbered, unpack_level_sets
@@ -29,13 +30,18 @@ _NONE_SKIPPED = np.empty((1, 0), np.bool_)
 @dataclass(frozen=True, eq=False)
 class Forest:
     base: Floats  # [output]
-    trees: Trees
+    trees: Trees  # may be given packed, and is then unpacked, for good, when first read
     trees_per_round: int
     n_features: int
 
     @property
+    def stored(self) -> StoredTrees:
+        """The trees as they were given. Prediction and saving read these, to stay small."""
+        return vars(self)["trees"]
+
+    @property
     def n_trees(self) -> int:
-        return len(self.trees.first_output)
+        return len(self.stored.first_output)
 
     @property
     def n_rounds(self) -> int:
@@ -95,6 +101,10 @@ class Forest:
         """With each round's values multiplied by its factor."""
         values = self.trees.values * self._by_node(factors)[:, None]
         return replace(self, trees=self.trees._replace(values=values))
+
+    def rounded(self) -> "Forest":
+        """To float32's precision, in about a fifth of the space. A changed copy is large again."""
+        return replace(self, trees=cast(Trees, rounded(self.trees))) if self.n_trees else self
 
     def weighed(self, votes: Floats) -> "Forest":
         """With gains that make each round as important as its vote, as in scikit-learn."""
@@ -192,9 +202,13 @@ class Forest:
 
     def importances(self) -> Floats:
         """Each feature's share of the gain of all splits; all zero if there are none."""
-        nodes = self.trees.nodes
+        nodes = self._shapes().nodes
         gains = np.bincount(nodes["feature"], nodes["gain"], self.n_features)
         return gains / (gains.sum() or 1)
+
+    def _shapes(self) -> Trees:
+        """Trees that may lack values and counts of rows."""
+        return self.stored.shapes() if isinstance(self.stored, PackedTrees) else self.stored
 
     def _add_rounds(
         self, table: Table, first: int, end: int, scores: Floats, n_threads: int
@@ -260,19 +274,34 @@ class Forest:
 
     def __getstate__(self) -> dict[str, Any]:
         """Without what is cached, which includes addresses."""
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        return {field.name: vars(self)[field.name] for field in fields(self)}
 
     @cached_property
-    def _tree_records(self) -> RecordList[Trees]:
-        return RecordList([Trees._make(map(np.ascontiguousarray, self.trees))])
+    def _unpacked(self) -> Trees:
+        return self.stored.unpacked() if isinstance(self.stored, PackedTrees) else self.stored
+
+    @cached_property
+    def _tree_records(self) -> RecordList[StoredTrees]:
+        if isinstance(trees := self.stored, PackedTrees):  # whose type of counts must not matter
+            trees = trees._replace(n_rows=np.empty(0))
+        return RecordList([type(trees)(*map(np.ascontiguousarray, trees))])
 
     @cached_property
     def _is_compilable(self) -> bool:
-        return self.n_trees > 0 and vectorised.is_compilable(self.trees)
+        return self.n_trees > 0 and vectorised.is_compilable(self.stored)
 
     @cached_property
     def _compiled(self) -> CompiledForest:
-        return vectorised.compile_forest(self.trees, self.n_features)
+        values = self.stored.values
+        if not isinstance(self.stored, PackedTrees):
+            values = np.asfortranarray(values[self.stored.nodes["left"] == 0])
+        return vectorised.compile_forest(self._shapes(), values.T, self.n_features)
+
+
+# Set here, since within the class `dataclass` would take it for the field's default.
+Forest.trees = property(  # type: ignore[assignment]
+    lambda forest: forest._unpacked, lambda forest, trees: vars(forest).update(trees=trees)
+)
 
 
 def vote_values(choices: Array, n_classes: int) -> Floats:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastboost.arrays import WORD, Array, Floats, Ints, Masks
+from fastboost.jit import compiled_methods
 
 NODE = np.dtype(
     [
@@ -21,6 +22,7 @@ NODE = np.dtype(
 )
 
 
+@compiled_methods
 class Trees(NamedTuple):
     """Flat trees. A leaf adds `values[node]` to the outputs from `first_output[tree]` on."""
 
@@ -29,6 +31,13 @@ class Trees(NamedTuple):
     roots: Ints  # [tree + 1]
     first_output: Ints  # [tree]
     level_sets: Masks  # bit i of a set stands for level i
+
+    def test_of(self, node: Any) -> Any:
+        return node
+
+    def value_index(self, tree: int, leaf: int) -> int:
+        """The row of `values` for a leaf, whose number counts from its tree's root."""
+        return self.roots[tree] + leaf
 
 
 NO_TREES = Trees(

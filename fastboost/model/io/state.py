@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any, get_args
+from typing import Any, cast, get_args
 
 import numpy as np
 
@@ -25,6 +25,7 @@ from fastboost.model.ensemble import EstimatorEnsemble
 from fastboost.model.forest import Forest
 from fastboost.model.io.migrations import migrated
 from fastboost.model.model import FitRecord, Model
+from fastboost.model.packed import TEST, PackedTrees, StoredTrees, link, narrowed
 from fastboost.model.trees import NODE, Trees
 from fastboost.objectives.output import OUTPUTS, Output
 
@@ -32,7 +33,7 @@ FORMAT = 3
 State = dict[str, Any]  # "model": JSON values; "arrays": name -> bytes
 Read = Callable[[str, Any], Array]  # an array of a state, by its name and type
 
-_TREE_FIELDS = {"values": "<f8", "roots": "<i8", "first_output": "<i8", "level_sets": "<u8"}
+_TREE_FIELDS = {"roots": "<i8", "first_output": "<i8", "level_sets": "<u8"}
 _CLASS_TYPES = {"bool", "str", "object", "float16", "float32", "float64"} | {
     f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
 }
@@ -135,7 +136,8 @@ def from_state(state: State) -> Model:
             )
             forest = forest.weighed(np.array(factors))
         else:
-            forest = _forest(read, base, header["trees_per_round"], n_features, schema)
+            trees = (_packed_trees if "tests.feature" in arrays else _trees)(read)
+            forest = _forest(trees, base, header["trees_per_round"], n_features, schema)
         record = _record(header, read, forest.n_rounds)
         votes = None if output.is_additive else 2 * record.history["alpha"]
         needs_offset = bool(header["has_offsets"])
@@ -162,10 +164,14 @@ def _class_type(classes: Array) -> str:
 
 
 def _forest_arrays(forest: Forest) -> dict[str, Array]:
-    trees = forest.trees
-    return _fields(trees.nodes) | {
-        n: np.asarray(getattr(trees, n), k) for n, k in _TREE_FIELDS.items()
-    }
+    trees = forest.stored
+    shared = {name: np.asarray(getattr(trees, name), kind) for name, kind in _TREE_FIELDS.items()}
+    if isinstance(trees, Trees):
+        return _fields(trees.nodes) | {"values": np.asarray(trees.values, "<f8")} | shared
+    left = trees.nodes["left"]
+    own = {"left": left, "test": narrowed(trees.nodes["slot"][left > 0]), "gain": trees.gains}
+    own |= {"n_rows": trees.n_rows, "values": trees.values}
+    return own | _named("tests", _fields(trees.tests)) | shared
 
 
 def _calibration_arrays(calibration: Calibration) -> dict[str, Array]:
@@ -225,7 +231,7 @@ def _calibration(header: State, arrays: Mapping[str, bytes], model: Model) -> Ca
         _require(len(leans) == n_targets and _within(leans, -MOST_LEAN, MOST_LEAN), "calibration")
         if "calibration.base" in arrays:
             base, n_features = read("base", "<f8").reshape(n_targets), model.forest.n_features
-            forest = _forest(read, base, n_targets, n_features + guides.size, model.schema)
+            forest = _forest(_trees(read), base, n_targets, n_features + guides.size, model.schema)
         scale = ErrorScale(forest, leans)
     scores, coverages = (read(n, "<f8").reshape(n_targets, -1) for n in ("scores", "coverages"))
     rise = all((rows[:, :-1] <= rows[:, 1:]).all() for rows in (scores, coverages))
@@ -235,30 +241,57 @@ def _calibration(header: State, arrays: Mapping[str, bytes], model: Model) -> Ca
     return Calibration(scores, coverages, scale, header["has_offsets"])
 
 
-def _forest(read: Read, base: Floats, per_round: int, n_features: int, schema: Schema) -> Forest:
+def _trees(read: Read) -> Trees:
     nodes = _records(read, NODE)
-    values, roots, first_output, level_sets = (read(n, kind) for n, kind in _TREE_FIELDS.items())
-    _require(len(nodes) and len(values) and len(first_output), "trees")
-    trees = Trees(nodes, values.reshape(len(nodes), -1), roots, first_output, level_sets)
+    values = read("values", "<f8").reshape(len(nodes), -1)
+    return Trees(nodes, values, *(read(name, kind) for name, kind in _TREE_FIELDS.items()))
 
+
+def _packed_trees(read: Read) -> PackedTrees:
+    def counts(name: str, length: int) -> Array:
+        """Of whichever unsigned type gives this length."""
+        width = len(read(name, "u1")) // length if length else 1
+        _require(width in (1, 2, 4, 8) and len(found := read(name, f"<u{width}")) == length, name)
+        return found
+
+    roots, first_output, level_sets = (read(name, kind) for name, kind in _TREE_FIELDS.items())
+    tests, gains = (
+        _records(lambda name, kind: read(f"tests.{name}", kind), TEST),
+        read("gain", "<f4"),
+    )
+    n_leaves = len(gains) + len(first_output)
+    left, numbers = counts("left", len(gains) + n_leaves), counts("test", len(gains))
+    _check_roots(roots, len(first_output), len(left))
+    _require(np.count_nonzero(left) == len(gains) and _within(left, 0, 2**31 - 1), "children")
+    _require(len(tests) and _within(numbers, 0, len(tests) - 1), "tests")
+    values, n_rows = read("values", "<f4").reshape(n_leaves, -1), counts("n_rows", n_leaves)
+    nodes = link(left, numbers, roots)
+    return PackedTrees(nodes, tests, values, gains, n_rows, roots, first_output, level_sets)
+
+
+def _forest(
+    trees: StoredTrees, base: Floats, per_round: int, n_features: int, schema: Schema
+) -> Forest:
+    values, first_output, level_sets = trees.values, trees.first_output, trees.level_sets
+    tests = trees.tests if isinstance(trees, PackedTrees) else trees.nodes
+    gains = trees.gains if isinstance(trees, PackedTrees) else trees.nodes["gain"]
+    _require(values.size and len(first_output), "trees")
     _require(
         type(per_round) is int and per_round > 0 and len(first_output) % per_round == 0, "rounds"
     )
-    _require(_within(first_output, 0, len(base) - trees.values.shape[1]), "outputs")
+    _require(_within(first_output, 0, len(base) - values.shape[1]), "outputs")
     _require(np.isfinite(base).all() and np.isfinite(values).all(), "leaf values")
-    _require(_within(nodes["feature"], 0, n_features - 1), "features")
+    _require(_within(tests["feature"], 0, n_features - 1), "features")
+    _require(not np.isnan(tests["threshold"]).any(), "splits")
+    _require(_within(gains, 0, np.finfo(gains.dtype).max), "splits")
+    _require(_within(tests["n_words"], 0, 2**16 // WORD), "level sets")
     _require(
-        not np.isnan(nodes["threshold"]).any() and _within(nodes["gain"], 0, np.finfo(float).max),
-        "splits",
-    )
-    _require(_within(nodes["n_words"], 0, 2**16 // WORD), "level sets")
-    _require(
-        _within(nodes["first_word"], 0, len(level_sets) - nodes["n_words"].astype(np.int64)),
+        _within(tests["first_word"], 0, len(level_sets) - tests["n_words"].astype(np.int64)),
         "level sets",
     )
     _check_shapes(trees)
-    _check_levels(trees, schema)
-    return Forest(base, trees, per_round, n_features)
+    _check_levels(tests, level_sets, schema)
+    return Forest(base, cast(Trees, trees), per_round, n_features)
 
 
 def _require(holds: Any, part: str) -> None:
@@ -307,13 +340,12 @@ def _classes(header: State, output: Output, n_outputs: int) -> Array | None:
         return np.array(items, header["class_type"])
 
 
-def _check_levels(trees: Trees, schema: Schema) -> None:
-    nodes = trees.nodes
-    splits = nodes[nodes["n_words"] > 0]
+def _check_levels(tests: Array, level_sets: Array, schema: Schema) -> None:
+    splits = tests[tests["n_words"] > 0]
     n_levels = {k: len(c.levels or ()) for k, c in schema.columns.items()}
     limits = np.array([n_levels[feature] for feature in splits["feature"].tolist()], np.int64)
     room = limits - (splits["n_words"].astype(np.int64) - 1) * WORD  # for bits of the last word
-    last_words = trees.level_sets[splits["first_word"] + splits["n_words"] - 1]
+    last_words = level_sets[splits["first_word"] + splits["n_words"] - 1]
     beyond = last_words >> room.clip(0, WORD - 1).astype(np.uint64)
     _require(((room >= WORD) | ((room >= 0) & (beyond == 0))).all(), "levels")
 
@@ -322,12 +354,15 @@ def _within(values: Array, low: Any, high: Any) -> bool:
     return bool(((low <= values) & (values <= high)).all())
 
 
-def _check_shapes(trees: Trees) -> None:
+def _check_roots(roots: Array, n_trees: int, n_nodes: int) -> None:
+    _require(len(roots) == n_trees + 1 and _within(roots, 0, n_nodes), "roots")
+    _require(roots[0] == 0 and roots[-1] == n_nodes and (np.diff(roots) > 0).all(), "roots")
+
+
+def _check_shapes(trees: StoredTrees) -> None:
     """Children follow their parent within its tree, and every node but a root has one parent."""
-    roots, n_nodes = trees.roots, len(trees.nodes)
-    _require(len(roots) == len(trees.first_output) + 1 and _within(roots, 0, n_nodes), "roots")
-    sizes = np.diff(roots)
-    _require(roots[0] == 0 and roots[-1] == n_nodes and (sizes > 0).all(), "roots")
+    roots, n_nodes, sizes = trees.roots, len(trees.nodes), np.diff(trees.roots)
+    _check_roots(roots, len(trees.first_output), n_nodes)
     splits = np.flatnonzero(trees.nodes["left"])
     left = trees.nodes["left"][splits] + np.repeat(roots[:-1], sizes)[splits]
     _require(_within(left, splits + 1, np.repeat(roots[1:], sizes)[splits] - 2), "children")

@@ -14,6 +14,7 @@ from fastboost.data.source import Source, read_column
 from fastboost.jit import Span, inner, kernel, simd
 from fastboost.jit.simd import RELABELLED
 from fastboost.jit.simd.wide_lanes import LANES, load, store, where
+from fastboost.model.packed import StoredTrees
 from fastboost.model.trees import Trees
 
 TILE_ROWS = RELABELLED
@@ -34,8 +35,9 @@ class CompiledForest(NamedTuple):
     steps: Array  # of STEP
     first_step: Ints  # [tree + 1]
     first_leaf: Ints  # [tree + 1]
-    leaf_nodes: Ints  # [leaf], counted from the tree's root
-    leaf_values: Floats  # [output of a tree, leaf]
+    root_labels: Bytes  # [tree]; a row's last label is the number of its leaf in the tree
+    leaf_nodes: Array  # [leaf], counted from the tree's root
+    leaf_values: Array  # [output of a tree, leaf]; a packed forest's own array, transposed
     first_output: Ints  # [tree]
     features: Ints  # [column], ascending
     first_column: Ints  # [feature + 1]
@@ -58,27 +60,30 @@ class Tile(NamedTuple):
 
 @kernel
 def label_steps(trees: Trees, n_steps: Ints, labels: Bytes, compiled: CompiledForest) -> None:
-    """Fill in the steps' labels and `leaf_nodes`, given each node's number of steps.
+    """Fill in the steps' labels, `root_labels` and `leaf_nodes`, given each node's number of steps.
 
-    Missing values keep their label, except through a first step that takes only them.
+    Missing values keep their label, except through a first step that takes only them. So a node
+    has the label of the leaf that rows reach from it if no step takes them.
     """
-    at = 0
-    for tree in range(len(compiled.first_output)):
-        root, n_labels = trees.roots[tree], 0
-        labels[root] = 0
-        for number in range(root, trees.roots[tree + 1]):
-            node, old = trees.nodes[number], labels[number]
+    at = len(compiled.steps)
+    for tree in range(len(compiled.first_output) - 1, -1, -1):
+        root, leaf = trees.roots[tree], compiled.first_leaf[tree + 1]
+        for number in range(trees.roots[tree + 1] - 1, root - 1, -1):
+            node = trees.nodes[number]
             if not node.left:
-                compiled.leaf_nodes[compiled.first_leaf[tree] + old] = number - root
+                leaf -= 1
+                labels[number] = leaf - compiled.first_leaf[tree]
+                compiled.leaf_nodes[leaf] = number - root
                 continue
-            n_labels, moved = n_labels + 1, node.missing_left and not node.n_words
-            labels[root + node.left + moved], labels[root + node.left + (not moved)] = n_labels, old
+            moved = node.missing_left and not node.n_words
+            new, old = labels[root + node.left + moved], labels[root + node.left + (not moved)]
+            labels[number], at = old, at - n_steps[number]
             is_outward = True  # the edges of a set of levels take rows out and back in turn
             for step in compiled.steps[at : at + n_steps[number]]:
-                step.old = old if is_outward else n_labels
-                step.new = n_labels if is_outward else old
+                step.old = old if is_outward else new
+                step.new = new if is_outward else old
                 is_outward ^= step.high > 0
-            at += n_steps[number]
+        compiled.root_labels[tree] = labels[root]
 
 
 @kernel
@@ -155,14 +160,14 @@ def weigh_mistakes(
             mistakes[tree] += wrong
 
 
-def is_compilable(trees: Trees) -> bool:
+def is_compilable(trees: StoredTrees) -> bool:
     """Whether every tree's leaves fit in a byte, and sets of levels take few enough steps."""
     n_edges = np.bitwise_count(trees.level_sets ^ trees.level_sets << np.uint64(1)).sum()
     fits = np.diff(trees.roots).max() < 2 * _MOST_LEAVES
     return bool(fits and n_edges <= 2 * _MOST_LEAVES * len(trees.first_output))
 
 
-def compile_forest(trees: Trees, n_features: int) -> CompiledForest:
+def compile_forest(trees: Trees, leaf_values: Array, n_features: int) -> CompiledForest:
     nodes = trees.nodes
     owners, values = _tests(trees)
     features, is_gap = nodes["feature"][owners], np.isnan(values)
@@ -191,8 +196,9 @@ def compile_forest(trees: Trees, n_features: int) -> CompiledForest:
         steps,
         first_step=np.append(0, n_steps.cumsum())[trees.roots],
         first_leaf=np.append(0, n_leaves.cumsum()),
-        leaf_nodes=np.empty(n_leaves.sum(), np.int64),
-        leaf_values=np.empty((trees.values.shape[1], n_leaves.sum())),
+        root_labels=np.empty(len(n_leaves), np.uint8),
+        leaf_nodes=np.empty(n_leaves.sum(), np.uint16),
+        leaf_values=leaf_values,
         first_output=trees.first_output,
         features=key_features[places == 0],
         first_column=np.searchsorted(key_features[places == 0], np.arange(n_features + 1)),
@@ -203,8 +209,6 @@ def compile_forest(trees: Trees, n_features: int) -> CompiledForest:
         zero_bytes=(1 + np.bincount(columns, key_values < 0)).astype(np.uint8),
     )
     label_steps(trees, n_steps, np.empty(len(nodes), np.uint8), compiled)
-    leaves = compiled.leaf_nodes + trees.roots[:-1].repeat(n_leaves)
-    compiled.leaf_values.T[:] = trees.values[leaves]
     return compiled
 
 
@@ -221,7 +225,7 @@ def _find_top(scores: Floats, winners: Floats) -> None:
 
 @inner
 def _label_rows(compiled: CompiledForest, tree: int, tile: Tile) -> None:
-    labels = 0
+    labels = compiled.root_labels[tree]
     for k in range(np.uint64(compiled.first_step[tree]), np.uint64(compiled.first_step[tree + 1])):
         step = compiled.steps[k]
         start = step.column * TILE_ROWS

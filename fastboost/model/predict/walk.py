@@ -12,6 +12,7 @@ from fastboost.arrays import WORD, Bools, Floats, Indices, Ints
 from fastboost.data.source import Source, read_cell
 from fastboost.jit import RecordList, Span, inner, kernel
 from fastboost.jit.simd import as_int, prefetch
+from fastboost.model.packed import StoredTrees
 from fastboost.model.trees import Trees
 from fastboost.numeric.random import uniform
 
@@ -53,7 +54,7 @@ def add_trees(
 
 @kernel
 def add_trees_by_row(
-    records: RecordList[Trees], source: Source, work: Indices, chosen: Span, scores: Floats
+    records: RecordList[StoredTrees], source: Source, work: Indices, chosen: Span, scores: Floats
 ) -> None:
     """As `add_trees`, for a table of a few rows."""
     for row in range(len(scores)):
@@ -62,7 +63,7 @@ def add_trees_by_row(
 
 @kernel
 def score_row(
-    records: RecordList[Trees], base: Floats, row: Floats, work: Indices, out: Floats
+    records: RecordList[StoredTrees], base: Floats, row: Floats, work: Indices, out: Floats
 ) -> None:
     """The scores of a row of plain numbers. Both are matrices of one row."""
     trees = records[0]
@@ -119,13 +120,18 @@ def weigh_shuffles(
 
 @inner
 def child_for(trees: Trees, node: Any, value: float) -> int:
-    goes_left = value <= node.threshold
-    if node.n_words:
-        known = 0 <= value < WORD * node.n_words
+    return node.left + 1 - _goes_left(trees, node, value)
+
+
+@inner
+def _goes_left(trees: StoredTrees, test: Any, value: float) -> bool:
+    goes_left = value <= test.threshold
+    if test.n_words:
+        known = 0 <= value < WORD * test.n_words
         level = np.uint64(as_int(value) if known else 0)
-        word = trees.level_sets[np.uint64(node.first_word) + level // np.uint64(WORD)]
+        word = trees.level_sets[np.uint64(test.first_word) + level // np.uint64(WORD)]
         goes_left = known & (word >> level % np.uint64(WORD) & np.uint64(1) != 0)
-    return node.left + 1 - (goes_left | ((value != value) & node.missing_left))
+    return goes_left | ((value != value) & test.missing_left)
 
 
 @inner
@@ -135,7 +141,7 @@ def _item(matrix: Floats, feature: int, row: int) -> float:
 
 @inner
 def _add_to_row(
-    trees: Trees, chosen: Span, read: Any, table: Any, row: int, work: Indices, scores: Floats
+    trees: StoredTrees, chosen: Span, read: Any, table: Any, row: int, work: Indices, scores: Floats
 ) -> None:
     for start in range(chosen[0], chosen[1], BLOCK_ROWS):
         n_trees = min(BLOCK_ROWS, chosen[1] - start)
@@ -143,7 +149,7 @@ def _add_to_row(
             work[_MOVING, k] = k
         _descend(trees, trees.nodes, trees.roots[start:], read, (table, row), n_trees, work)
         for k in range(n_trees):
-            values = trees.values[np.uint64(trees.roots[start + k] + work[_LEAF, k])]
+            values = trees.values[np.uint64(trees.value_index(start + k, work[_LEAF, k]))]
             out = scores[trees.first_output[start + k] :]
             for output in range(len(values)):
                 out[output] += values[output]
@@ -184,7 +190,13 @@ def _walk(
 
 @inner
 def _descend(
-    trees: Trees, nodes: Any, roots: Ints | None, read: Any, place: Any, count: int, work: Indices
+    trees: StoredTrees,
+    nodes: Any,
+    roots: Ints | None,
+    read: Any,
+    place: Any,
+    count: int,
+    work: Indices,
 ) -> None:
     """Find the leaves of the walkers listed in `work`.
 
@@ -204,7 +216,8 @@ def _descend(
                     (0, place[1] + moving[j]) if roots is None else (roots[moving[j]], place[1])
                 )
                 node = nodes[np.uint64(root + at[j])]
-                child = child_for(trees, node, read(place[0], node.feature, row))
+                test = trees.test_of(node)
+                child = node.left + 1 - _goes_left(trees, test, read(place[0], test.feature, row))
                 at[j], has_moved[j] = child if node.left else at[j], node.left != 0
                 prefetch(nodes, root + child)
         n_before, n_moving = n_moving, np.uint64(0)

@@ -56,7 +56,8 @@ class Fit:
         stopping = EarlyStopping(choices.n_iter_no_change, None if is_auto(tol) else float(tol))
         callbacks = [stopping, *callbacks] if self.plan.stops else callbacks
         train(self._booster, int(choices.n_estimators), self._history, callbacks)
-        return self.model(stopping.best_round if self.plan.stops else None)
+        model = self.model(stopping.best_round if self.plan.stops else None)
+        return replace(model, forest=model.forest.rounded()) if self.plan.is_automatic else model
 
     def model(self, n_rounds: int | None = None) -> Model:
         """The model so far, or its first rounds."""

@@ -298,7 +298,7 @@ def test_a_leaf_for_all_classes_takes_each_one_s_newton_step():
     stages, leaves = list(model.staged_decision_function(X)), model.apply(X)[:, 2]
     chances, is_in = softmax(stages[1], axis=1), (leaves[:, None] == leaves) * weights
     steps = is_in @ (np.eye(4)[y] - chances) / (is_in @ (chances * (1 - chances)) + 2)
-    assert_allclose(stages[2] - stages[1], steps / 2, atol=1e-9)
+    assert_allclose(stages[2] - stages[1], steps / 2, atol=1e-7)  # leaves are float32
 
 
 @pytest.mark.parametrize("seed", range(6))

@@ -2,7 +2,7 @@
 
 Where columns have few values, rows repeat by chance. New rows will then repeat them too, and a
 split must not hide that. Twins that share their target far more often than chance explains are
-copies, as from oversampling or a join. Twins that never share it are the lines of a frequency table.
+copies, as from oversampling or a join. Twins that never share it are lines of a frequency table.
 """
 
 from functools import partial

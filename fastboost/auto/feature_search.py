@@ -18,6 +18,7 @@ _MOST_OUTPUTS = 8  # whose means are taken
 _MOST_ENCODINGS = 128
 _PAIRED_NUMBERS, _KEPT_NUMBERS = 6, 12
 _PAIRED_CATEGORIES, _MOST_PAIRED_MEANS = 9, 40
+_LEAST_GAIN = 0.0007  # of a trial's: a pair with less is not worth its time and memory
 _FEW_FEATURES = 24
 _NOISY = 0.15  # as `Trial.carried`
 
@@ -120,7 +121,8 @@ def _with_pairs(trials: Trials, best: FeatureSet, leader: Trial, is_free: Bools)
     trial = trials.run(best.plus(numbers, pairs))
     if trial.losses.sum() >= leader.losses.sum():
         return best
-    of_numbers, of_pairs = np.split(trial.gains[-n_offered:], [len(numbers)])
+    gains = trial.gains[-n_offered:]
+    of_numbers, of_pairs = np.split(gains * (gains >= _LEAST_GAIN), [len(numbers)])
     return best.plus(
         numbers.with_columns(numbers.columns[_by_gain(of_numbers)[:_KEPT_NUMBERS]]),
         pairs.with_columns(pairs.columns[_by_gain(of_pairs)]),

@@ -10,8 +10,9 @@ import numpy as np
 from fastboost.arrays import Array, Floats
 from fastboost.auto.bagging import BaggedBoosters, booster_of
 from fastboost.auto.plan import FitPlan
-from fastboost.auto.rules import OVERSHOOT, n_regrown
+from fastboost.auto.rules import n_regrown
 from fastboost.boosting.callbacks import Callback, EarlyStopping, History
+from fastboost.boosting.continuation import continued
 from fastboost.boosting.gbdt import Booster, Setup, train
 from fastboost.boosting.init_scores import init_scores, with_residuals
 from fastboost.boosting.parameters import Choices
@@ -32,7 +33,7 @@ _FEWEST_THREADED_CELLS = 5000  # with fewer, bagged boosters mostly wait for the
 
 
 class Fit:
-    """One gradient boosting fit, of any plan. It needs no estimator."""
+    """One gradient boosting fit, plain or automatic. It needs no estimator."""
 
     def __init__(
         self,
@@ -41,30 +42,29 @@ class Fit:
         validation: Dataset | None,
         setup: Setup,
         earlier: Model | None = None,
-        wrap: Callable[[Model], Model] = lambda model: model,
+        initial: Model | None = None,
     ) -> None:
-        """It resumes from an `earlier` state of itself. Each model that it gives goes through `wrap`."""
-        self.plan, self._setup, self._earlier, self._wrap = plan, setup, earlier, wrap
+        """It resumes from an `earlier` state of itself, or adds its trees to an `initial` model.
+
+        The initial model's scores are then part of the rows' offsets.
+        """
+        self.plan, self._setup, self._earlier, self._initial = plan, setup, earlier, initial
         self._history = History(earlier.record if earlier else None)
         watched = [data, validation] if validation and plan.stops else [data]
         self.seen = all_seen(list(map(RowSketch.of, watched)), earlier)
         self._has_groups = data.groups is not None
+        self._is_latest = setup.params.validation_split == "latest"
+        self._data = plan.prepared(data)  # in the user's order, which tells the latest rows
+        self._derived = self._fit_transforms() if plan.features.transforms else []
         self._base: Floats | None = None  # that of all boosters, if there are several
-        data, objective = plan.prepared(data), setup.objective
-        self._data = data  # in the user's order, which tells the latest rows
-        self._derived: list[TrainingColumns] = []
-        if plan.features.transforms:
-            train = with_residuals(self._data.replace(origins=None), objective)
-            self._derived = [t.fit(train, setup.n_threads) for t in plan.features.transforms]
-            self._data = train.replace(origins=self._data.origins)
+        self._held_out: list[tuple[Booster, Dataset]] = []
         # A lone booster's training rows, and any validation rows. Bagged ones each split these.
         self.datasets = self._rows_of(0) if plan.choices.n_members == 1 else [self._data]
         if validation:
-            validation = objective.arrange(plan.targets.applied(validation, clips=False))
+            validation = setup.objective.arrange(plan.targets.applied(validation, clips=False))
             for columns in self._derived:
                 validation = columns.added_to_other(validation)
             self.datasets.append(validation)
-        self._held_out: list[tuple[Booster, Dataset]] = []
 
     @property
     def transforms(self) -> tuple[FeatureTransform, ...]:
@@ -75,32 +75,32 @@ class Fit:
     ) -> Model:
         """`score` is a function of the raw scores of the last of `datasets`."""
         plan, choices, tol = self.plan, self.plan.choices, self._setup.params.tol
-        is_alone = choices.n_members == 1
-        self._booster = self._lone_booster(score) if is_alone else self._bagged_boosters()
-        least, overshoot = None if is_auto(tol) else float(tol), 0 if is_alone else OVERSHOOT
-        stopping = EarlyStopping(choices.n_iter_no_change, least, overshoot)
-        train(
-            self._booster,
-            int(choices.n_estimators),
-            self._history,
-            [stopping, *callbacks] if plan.stops else callbacks,
-        )
-        forest = self._booster.forest(stopping.n_kept if plan.stops else None)
+        is_bagged = choices.n_members > 1
+        self._booster = self._bagged_boosters() if is_bagged else self._lone_booster(score)
+        stopping = EarlyStopping(choices.n_iter_no_change, None if is_auto(tol) else float(tol))
+        between_rounds = [stopping, *callbacks] if plan.stops else callbacks
+        train(self._booster, int(choices.n_estimators), self._history, between_rounds)
+        forest = self._booster.forest(stopping.best_round if plan.stops else None)
         if not plan.is_automatic:
             return self._model_of(forest)
-        shifts = self._quantile_shifts(forest)
-        if is_alone and plan.holds_out and not any(own.should_stop for own in callbacks):
-            forest = self._regrown(forest)
-        if self._setup.objective.output.is_log:
-            forest = replace(forest, base=forest.base + self._total_shifts(forest))
-        extras = {"features": plan.features.own.astype(np.float64)}
-        if shifts is not None:
-            forest, extras["shifts"] = replace(forest, base=forest.base + shifts), shifts
-        return self._model_of(forest, extras)
+        was_cut_short = any(callback.should_stop for callback in callbacks)
+        return self._finish(forest, regrows=plan.holds_out and not (is_bagged or was_cut_short))
 
     def model(self) -> Model:
         """The model so far."""
         return self._model_of(self._booster.forest())
+
+    def _finish(self, forest: Forest, regrows: bool) -> Model:
+        """Learn what the held-out rows have still to teach, and pack the trees."""
+        extras = {"features": self.plan.features.own.astype(np.float64)}
+        shifts = self._quantile_shifts(forest)
+        forest = self._regrown(forest) if regrows else forest
+        if self._setup.objective.output.is_log:
+            forest = replace(forest, base=forest.base + self._total_shifts(forest))
+        if shifts is not None:
+            forest, extras["shifts"] = replace(forest, base=forest.base + shifts), shifts
+        model = self._model_of(forest, extras)
+        return replace(model, forest=model.forest.rounded())
 
     def _model_of(self, forest: Forest, extras: Mapping[str, Floats] = {}) -> Model:
         record = FitRecord(
@@ -115,27 +115,29 @@ class Fit:
         data, scales = self._data, self.plan.targets.scales
         forest = forest if scales is None else forest.with_outputs_scaled(1 / scales)
         parts = data.schema, forest, self._setup.objective.output, data.classes, self.transforms
-        return self._wrap(Model(*parts, needs_offset=data.offsets is not None, record=record))
+        model = Model(*parts, needs_offset=data.offsets is not None, record=record)
+        return continued(self._initial, model) if self._initial else model
+
+    def _fit_transforms(self) -> list[TrainingColumns]:
+        data = with_residuals(self._data.replace(origins=None), self._setup.objective)
+        if not data.is_local:  # partitions that lie elsewhere sum their residuals for each booster
+            self._data = data.replace(origins=self._data.origins)
+        return [t.fit(data, self._setup.n_threads) for t in self.plan.features.transforms]
 
     def _rows_of(self, number: int, holds_out: bool = True) -> list[Dataset]:
-        """That booster's training rows, and its own validation rows, with their derived features."""
-        plan, data = self.plan, self._data
-        parts = [data.replace(origins=None)]
+        """That booster's training rows and its own validation rows, with derived features."""
+        plan, origins = self.plan, self._data.origins
+        parts = [self._data.replace(origins=None)]
         if holds_out and plan.holds_out:
-            fold, latest = (
-                number if plan.is_automatic else None,
-                self._setup.params.validation_split == "latest",
-            )
-            parts = split_off(parts[0], plan.choices.validation_fraction, plan.seed, latest, fold)
+            share, fold = plan.choices.validation_fraction, number if plan.is_automatic else None
+            parts = split_off(parts[0], share, plan.seed, self._is_latest, fold)
         parts = list(map(self._setup.objective.arrange, parts))
         for columns in self._derived:
             parts = columns.added_to(parts, plan.seed + number)
-        parts = [part.changed(_without_residuals) for part in parts] if self._derived else parts
-        if data.origins is None:
+        if origins is None:
             return parts
         return [
-            p.replace(origins=data.origins if p.origins is None else data.origins[p.origins])
-            for p in parts
+            p.replace(origins=origins if p.origins is None else origins[p.origins]) for p in parts
         ]
 
     def _earlier_forest(self) -> Forest | None:
@@ -148,27 +150,20 @@ class Fit:
         return self._build(self.datasets, 0, self._setup, self._earlier_forest(), of_rows)
 
     def _bagged_boosters(self) -> BaggedBoosters:
-        choices, n_threads, earlier = (
-            self.plan.choices,
-            self._setup.n_threads,
-            self._earlier_forest(),
-        )
-        # A user's loss function need not be safe on threads.
+        choices, setup, earlier = self.plan.choices, self._setup, self._earlier_forest()
         is_tiny = self._data.table.n_entries.sum() < _FEWEST_THREADED_CELLS
-        n_abreast = (
-            1 if is_tiny or self._setup.objective.function else min(n_threads, choices.n_members)
-        )
-        setup = replace(self._setup, n_threads=n_threads // n_abreast)
+        is_serial = is_tiny or setup.objective.function  # a user's loss need not be safe on threads
+        n_at_once = 1 if is_serial else min(setup.n_threads, choices.n_members)
+        setup = replace(setup, n_threads=setup.n_threads // n_at_once)
         self._base = init_scores(setup.objective.arrange(self._data), setup.objective)
 
         def build(number: int) -> Booster:
             own = booster_of(earlier, number, choices.n_members) if earlier else None
             return self._build(self._rows_of(number) + self.datasets[1:], number, setup, own)
 
-        boosters = map_threads(build, range(choices.n_members), n_abreast)
-        return BaggedBoosters(
-            boosters, choices.n_estimators, choices.n_iter_no_change // 2, n_abreast
-        )
+        boosters = map_threads(build, range(choices.n_members), n_at_once)
+        most_ahead = choices.n_iter_no_change // 2
+        return BaggedBoosters(boosters, choices.n_estimators, most_ahead, n_at_once)
 
     def _build(
         self,
@@ -193,13 +188,8 @@ class Fit:
     def _regrown(self, forest: Forest) -> Forest:
         """With its last rounds grown again, on the held-out rows too."""
         held_share, n_rounds = self.datasets[1].n_rows / self._data.n_rows, forest.n_rounds
-        is_latest = self._setup.params.validation_split == "latest"
-        n_kept = n_rounds - n_regrown(n_rounds, held_share, is_latest)
-        del (
-            self._booster,
-            self.datasets[:],
-            self._held_out[:],
-        )  # so that the bins are not held twice
+        n_kept = n_rounds - n_regrown(n_rounds, held_share, self._is_latest)
+        del self.datasets[:], self._held_out[:]  # so that derived features are not held twice
         kept = forest.first_rounds(n_kept) if n_kept else None
         self._booster = self._build(self._rows_of(0, holds_out=False), 0, self._setup, kept)
         train(self._booster, n_rounds, History())
@@ -210,7 +200,7 @@ class Fit:
         quantiles, n_threads = self._setup.objective.leaf_quantiles, self._setup.n_threads
         if quantiles is None or not self._held_out:
             return self.plan.shifts
-        if self._setup.params.validation_split == "latest":  # those rows have drifted
+        if self._is_latest:  # those rows have drifted
             return None
         boosters, held = zip(*self._held_out, strict=True)
         weights = np.concatenate([data.row_weights for data in held])
@@ -254,10 +244,6 @@ def check_resumption(earlier: Model, fit: Fit) -> None:
     shapes = {(choices.n_members, choices.vector_leaves) for choices in (was, now)}
     if names != earlier.feature_names or len(shapes) > 1:
         raise ValueError("The checkpoint was made with other choices. Delete or rename it.")
-
-
-def _without_residuals(partition: Dataset) -> Dataset:
-    return partition.replace(residuals=None, hessians=None)
 
 
 def _sum_predictions(

@@ -144,7 +144,7 @@ def _with_rows_studied(plan: FitPlan, data: Dataset, setup: Setup) -> FitPlan:
 
 
 def _can_predict_wild(data: Dataset, bounds: Floats, plan: FitPlan, setup: Setup) -> bool:
-    """Whether a trial that learns the wild targets has clearly less loss than one that clips them."""
+    """Whether a trial that learns the wild targets has far less loss than one that clips them."""
     chosen = split_rows(even_sample(data.n_rows, _SEARCHED_ROWS[0]), data.first_rows)
     sample = data.divided(partial(_is_chosen_or_wild, bounds), chosen)[1].gathered()
     if not can_validate(sample):

@@ -7,7 +7,6 @@ from fastboost.boosting.parameters import LEVEL_ROWS, Choices
 from fastboost.parameters import is_auto
 
 FEWEST_VALIDATED_ROWS = 64
-OVERSHOOT = 0.1  # a mean of boosters overfits later than each does, so it takes more rounds
 _HELD_OUT_ROWS = 400, 30_000  # what one booster should have at least, and needs at most
 _MODEL_BYTES = 2**30  # what the rounds that are allowed could come to
 _SMALL_TABLE_ROWS = 20_000  # with fewer, bins cost more time than rows do
@@ -22,7 +21,7 @@ class Effort(NamedTuple):
 
 _EFFORTS = {
     1: Effort(200, 0.15, 31, {_SMALL_TABLE_ROWS: 2, math.inf: 1}),
-    2: Effort(1500, 0.1, 255, {3000: 8, 50_000: 4, 500_000: 2, math.inf: 1}),
+    2: Effort(1500, 0.1, 255, {5000: 8, 50_000: 4, 500_000: 2, math.inf: 1}),
     3: Effort(4000, 0.05, 255, {500_000: 8, math.inf: 2}),
 }
 

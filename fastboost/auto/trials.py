@@ -91,7 +91,7 @@ class Trials:
         train(booster, _MOST_ROUNDS if to_the_end else TRIAL_ROUNDS, history, [stopping])
         curves = history.values["train_loss"], history.values["validation_loss"]
         learned, seen = (curve[len(curve) // 2] - curve[-1] for curve in curves)
-        forest, table = booster.forest(stopping.n_kept), datasets[1].table
+        forest, table = booster.forest(stopping.best_round), datasets[1].table
         carried = seen / learned if learned > 0 else 1.0
         self.done.append(
             Trial(

@@ -15,13 +15,14 @@ from fastboost.model.trees import NODE, TreeList, Trees
 from fastboost.objectives import Objective
 
 
-def as_initial(model: Model, objective: Objective) -> Model:
+def as_initial(model: Model, objective: Objective, has_offsets: bool) -> Model:
     """On the objective's scale, if the model is one that it can go on from."""
     if model.is_external or not model.record.history or not model.output.is_additive:
         raise ValueError(
             "init_model must be a sum of boosted trees: gradient boosting's, or an "
             "AdaBoostClassifier's."
         )
+    model = replace(model, needs_offset=model.needs_offset or has_offsets)
     forest, output = model.forest, objective.output
     if model.output.is_binary and output.is_binary:  # log odds, or half of them
         factor = model.output.scale / output.scale
@@ -63,7 +64,8 @@ def continued(initial: Model, later: Model) -> Model:
         history=history, initial=starts, seen=all_seen(later.record.seen, initial)
     )
     transforms = initial.transforms + later.transforms
-    return replace(later, forest=first.followed_by(second), transforms=transforms, record=record)
+    forest = first.followed_by(second)
+    return replace(initial, forest=forest, transforms=transforms, calibration=None, record=record)
 
 
 def _with_scores_as_offsets(

@@ -22,7 +22,7 @@ from fastboost.backends import backend_for
 from fastboost.backends.base import Backend, check_backend
 from fastboost.boosting.callbacks import Callback, History, Progress, StopWhen
 from fastboost.boosting.checkpoint import Checkpoint
-from fastboost.boosting.continuation import as_initial, continued, with_initial_scores
+from fastboost.boosting.continuation import as_initial, with_initial_scores
 from fastboost.boosting.gbdt import Setup
 from fastboost.boosting.parameters import TREE_PARAMETERS, GradientBoostingParameters, backend_needs
 from fastboost.data.dataset import Dataset
@@ -232,9 +232,10 @@ class GradientBoosting(CallbackSupportMixin, Explainable, GradientBoostingParame
         initial: Model | None,
         like: Model | None,
     ) -> Fit:
-        needs_offset, seed = data.offsets is not None, earlier.record.seed if earlier else 0
+        seed = earlier.record.seed if earlier else 0
         if initial:
-            initial, setup = as_initial(initial, setup.objective), replace(setup, from_zero=True)
+            initial = as_initial(initial, setup.objective, data.offsets is not None)
+            setup = replace(setup, from_zero=True)
             data = with_initial_scores(data, initial, setup.n_threads)
             validation = validation and with_initial_scores(validation, initial, setup.n_threads)
         plan = make_plan(data, validation is not None, setup, seed, like)
@@ -242,17 +243,11 @@ class GradientBoosting(CallbackSupportMixin, Explainable, GradientBoostingParame
         if plan.targets.bounds is not None:
             warnings.warn(
                 "y has a few values far beyond all the others, which X does not explain. The fit "
-                f"clips y to {plan.targets.bounds.T.squeeze().tolist()}. Check those rows; to learn "
-                "them as they are, give n_estimators a number.",
+                f"clips y to {plan.targets.bounds.T.squeeze().tolist()}. Check those rows; to "
+                "learn them as they are, give n_estimators a number.",
                 stacklevel=2,
             )
-
-        def wrap(model: Model) -> Model:
-            return (
-                continued(initial, replace(model, needs_offset=needs_offset)) if initial else model
-            )
-
-        return Fit(plan, data, validation, setup, earlier, wrap)
+        return Fit(plan, data, validation, setup, earlier, initial)
 
     def _callbacks(
         self, fit: Fit, earlier: Model | None, arguments: list[Arguments], started: float, own: Any

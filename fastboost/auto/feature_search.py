@@ -18,7 +18,7 @@ _MOST_OUTPUTS = 8  # whose means are taken
 _MOST_ENCODINGS = 128
 _PAIRED_NUMBERS, _KEPT_NUMBERS = 6, 12
 _PAIRED_CATEGORIES, _MOST_PAIRED_MEANS = 9, 40
-_LEAST_GAIN = 0.0007  # of a trial's: a pair with less is not worth its time and memory
+_LEAST_GAIN = 0.001  # of a trial's: a pair with less is not worth its time and memory
 _FEW_FEATURES = 24
 _NOISY = 0.15  # as `Trial.carried`
 

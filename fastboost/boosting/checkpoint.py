@@ -60,8 +60,8 @@ class Checkpoint(Callback):
         """Take note of the data, which must be those of a file that exists."""
         if self.model is not None and is_automatic and self._format < FORMAT:
             raise ValueError(
-                f"checkpoint {self._path!r} comes from the default fit of an earlier release, whose "
-                "rules were different. To go on from it, pass that path as init_model instead."
+                f"checkpoint {self._path!r} comes from the default fit of an earlier release, "
+                "whose rules were different. To go on from it, pass that path as init_model."
             )
         work = partial(_digest_of, datasets[0].schema.n_features)
         digest = "".join(own for data in datasets for own in data.each(work, reads_table=True))

@@ -23,7 +23,8 @@ from fastboost.objectives import Objective
 from fastboost.parameters import draw_seed, is_auto
 from fastboost.tree.constraints import Constraints
 
-_FEWEST_SEARCHED_ROWS = 500
+_LEAST_CLIPPED_TAIL = 0.02  # a quantile that is further out may be one of the wild values
+_FEWEST_SEARCHED_ROWS = 250
 _SEARCHED_ROWS = 30_000, 120_000  # the usual number, and the most for columns of many levels
 _ROWS_PER_LEVEL = 50
 
@@ -132,9 +133,9 @@ def _with_rows_studied(plan: FitPlan, data: Dataset, setup: Setup) -> FitPlan:
         plan = replace(plan, twins=find_twins(data))
     if data.classes is not None or objective.has_queries or objective.function:
         return plan
-    bounds = (
-        tame_bounds(data) if objective.leaf_quantiles is None and data.offsets is None else None
-    )
+    is_far_out = (_tail(objective) or 1) < _LEAST_CLIPPED_TAIL
+    n_copies = plan.twins.n_copies if plan.twins else 1
+    bounds = None if is_far_out or data.offsets is not None else tame_bounds(data, n_copies)
     if bounds is not None and _can_predict_wild(plan.prepared(data), bounds, plan, setup):
         bounds = None
     scales, clipped = None, TargetAdjustment(bounds)
@@ -144,20 +145,18 @@ def _with_rows_studied(plan: FitPlan, data: Dataset, setup: Setup) -> FitPlan:
 
 
 def _can_predict_wild(data: Dataset, bounds: Floats, plan: FitPlan, setup: Setup) -> bool:
-    """Whether a trial that learns the wild targets has far less loss than one that clips them."""
+    """Whether a trial that learns the wild targets halves the loss of not learning them."""
     chosen = split_rows(even_sample(data.n_rows, _SEARCHED_ROWS[0]), data.first_rows)
     sample = data.divided(partial(_is_chosen_or_wild, bounds), chosen)[1].gathered()
     if not can_validate(sample):
         return False
     hessian = _profile(sample, None, setup.objective).hessian
-    trials = Trials(
-        sample, setup, Choices(min_samples_leaf=1, l2_regularization=hessian), plan.seed
-    )
+    trials = Trials(sample, setup, Choices(l2_regularization=hessian), plan.seed)
     learned = trials.run(plan.features, least_leaf=2)
     clipped = trials.run(plan.features, change=TargetAdjustment(bounds).applied)
-    least = setup.objective.least_loss(trials.validation) or 0.0
-    excess = [t.losses.sum() / trials.validation.total_weight - least for t in (learned, clipped)]
-    return excess[0] < excess[1] / 2
+    constant = trials.losses_of(learned.forest.first_rounds(0), learned.table)
+    least = (setup.objective.least_loss(trials.validation) or 0) * trials.validation.total_weight
+    return bool(learned.losses.sum() < (least + min(clipped.losses.sum(), constant.sum())) / 2)
 
 
 def _profile(data: Dataset, twins: Twins | None, objective: Objective) -> TableProfile:
@@ -165,7 +164,7 @@ def _profile(data: Dataset, twins: Twins | None, objective: Objective) -> TableP
     hessian = start.hessian * data.weight_unit * start.evenness
     if twins and not twins.are_counted:
         n_rows, n_copies = twins.n_originals, twins.n_copies
-    n_events, quantiles = None, objective.leaf_quantiles
+    n_events = None
     if data.classes is not None or objective.output.is_log:
         counts = (
             stratum_counts(data).sum(axis=0) if data.has_one_label else data.total(_count_events)
@@ -177,9 +176,14 @@ def _profile(data: Dataset, twins: Twins | None, objective: Objective) -> TableP
         objective.n_outputs,
         is_softmax=objective.output.is_coupled and objective.n_outputs > 1,
         n_events=n_events,
-        tail=None if quantiles is None else 0.5 - abs(quantiles - 0.5).max(),
+        tail=_tail(objective),
         n_copies=n_copies,
     )
+
+
+def _tail(objective: Objective) -> float | None:
+    quantiles = objective.leaf_quantiles
+    return None if quantiles is None else float(0.5 - abs(quantiles - 0.5).max())
 
 
 def _choose(params: GradientBoostingParameters, profile: TableProfile, stops: bool) -> Choices:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from fastboost.boosting.parameters import LEVEL_ROWS, Choices
 from fastboost.parameters import is_auto
 
-FEWEST_VALIDATED_ROWS = 64
+FEWEST_VALIDATED_ROWS = 24
 _HELD_OUT_ROWS = 400, 30_000  # what one booster should have at least, and needs at most
 _MODEL_BYTES = 2**30  # what the rounds that are allowed could come to
 _SMALL_TABLE_ROWS = 20_000  # with fewer, bins cost more time than rows do
@@ -60,7 +60,7 @@ def for_validated(level: int, rate: Any, profile: TableProfile) -> Choices:
     # which do not tell a coarse cut how far it is off.
     is_coarse = profile.tail is None
     if profile.tail is not None:
-        leaf_rows = min(max(20, round(1 / profile.tail)), n_rows // 10)
+        leaf_rows = max(min(20, n_rows // 10), min(round(1.5 / profile.tail), n_rows // 3))
     held_share = min(max(_HELD_OUT_ROWS[0] / min(n_rows, 10 * n_events), 0.06), 0.12)
     return Choices(
         n_estimators=n_rounds,

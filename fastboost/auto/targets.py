@@ -26,9 +26,10 @@ class TargetAdjustment(NamedTuple):
         return data.changed(partial(_adjusted, bounds, self.scales))
 
 
-def tame_bounds(data: Dataset) -> Floats | None:
+def tame_bounds(data: Dataset, n_copies: float = 1) -> Floats | None:
     """The range of each target without its wild values, if there are any."""
-    fences = np.array([_fences(y) for y in by_column(data.sampled_values("targets"))]).T
+    n_two_rows = round(2 * (2 * n_copies - 1))  # with more than their share of any copies
+    fences = np.array([_fences(y, n_two_rows) for y in by_column(data.sampled_values("targets"))]).T
     lows, highs, n_wild = zip(*data.each(partial(_range_within, fences)), strict=True)
     return np.array([np.min(lows, axis=0), np.max(highs, axis=0)]) if sum(n_wild) else None
 
@@ -45,13 +46,13 @@ def even_scales(data: Dataset) -> Floats | None:
     return np.exp2(np.rint(np.log2(ratios))) if ratios.max() > _SIMILAR_SIZES else None
 
 
-def _fences(y: Floats) -> tuple[float, float]:
+def _fences(y: Floats, n_two_rows: int) -> tuple[float, float]:
     """The commonest value counts once, or the zeros of claims would make every claim wild."""
     values, counts = np.unique(y, return_counts=True)
     counts[counts.argmax()] = 1
     ordered = values.repeat(counts)
-    n_beyond = max(int(_TAIL * len(ordered)), 2)
-    if len(ordered) < 10 * n_beyond:
+    n_beyond = max(int(_TAIL * len(ordered)), n_two_rows)
+    if len(ordered) < 4 * n_beyond:
         return -np.inf, np.inf
     low, high = ordered[n_beyond], ordered[-1 - n_beyond]
     usual = np.median(y)

@@ -97,7 +97,7 @@ class Trials:
             Trial(
                 forest,
                 table,
-                self._losses(forest, table),
+                self.losses_of(forest, table),
                 carried,
                 to_the_end,
                 stopping.should_stop,
@@ -111,10 +111,10 @@ class Trials:
         rows = np.random.RandomState(self._seed).permutation(table.n_rows)
         shuffled = table.values_at(*np.meshgrid(rows, features))
         order[features] = table.n_features + np.arange(len(features))
-        losses = self._losses(trial.forest, table.with_columns(shuffled).select(order))
+        losses = self.losses_of(trial.forest, table.with_columns(shuffled).select(order))
         return is_clearly_lower(trial.losses, losses)
 
-    def _losses(self, forest: Forest, table: Table) -> Floats:
+    def losses_of(self, forest: Forest, table: Table) -> Floats:
         self._judge.scores(0)[:] = forest.scores(
             table, self._setup.n_threads, self.validation.offsets
         )

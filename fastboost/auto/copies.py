@@ -21,6 +21,8 @@ _SAMPLED_ROWS, _SAMPLED_FEATURES = 2**13, 512
 _FEWEST_ORIGINALS, _ORIGINALS_SEEN = 16, 1000
 _LEAST_TWINS = 0.02  # of the rows
 _MOST_DISSENT = 0.05  # of the twins, whose target is not that of most of them
+_CLEARLY_MANY, _WIDENED_FEATURES = 30, 100
+_KEY_FEATURES, _ROWS_PER_KEY = 3, 8  # so few features, so often repeated, make a lookup table
 _MOST_EXPANDED_ROWS = 100_000
 
 
@@ -47,42 +49,75 @@ def rows_differ(data: Dataset) -> bool:
 def find_twins(data: Dataset) -> Twins | None:
     """In all features; or but for ids; or but for ids and categories, which may be added later."""
     sample = data.take(even_sample(data.n_rows, _SAMPLED_ROWS)).gathered().table
-    everything, repeat = np.arange(sample.n_features), _collision_rates(sample) > 0
-    subsets = everything, everything[repeat], everything[repeat & ~sample.is_categorical]
-    distinct = {len(features): features for features in subsets if len(features)}
-    return next(filter(None, (_twins_in(data, features) for features in distinct.values())), None)
+    everything, rates = np.arange(sample.n_features), _collision_rates(sample)
+    no_id = rates > rates.min()
+    subsets = everything, everything[no_id], everything[(rates > 0) & ~sample.is_categorical]
+    distinct = {features.tobytes(): features for features in subsets if len(features)}
+    twins = next(filter(None, (_twins_in(data, features) for features in distinct.values())), None)
+    return _widened(twins, data, sample) if twins and twins.n_originals < data.n_rows else twins
+
+
+def _widened(twins: Twins, data: Dataset, sample: Table) -> Twins:
+    """A join adds columns in which copies differ, so that only some of them are found at first."""
+    if not 1 < len(twins.features) <= _WIDENED_FEATURES:
+        return twins
+    subsets = [np.delete(twins.features, k) for k in range(len(twins.features))]
+    wider = _twins_in(data, min(subsets, key=lambda own: len(set(hash_rows(sample.select(own))))))
+    is_wider = wider is not None and wider.n_originals < 0.7 * twins.n_originals
+    return _widened(wider, data, sample) if wider and is_wider else twins
 
 
 def _twins_in(data: Dataset, features: Ints) -> Twins | None:
     limit = int(2**63 * min(_SURVEYED_ROWS / data.n_rows, 1)) - 1
     surveys = data.each(partial(_survey, features, limit), data.first_rows, reads_table=True)
-    hashes, with_targets, rows = map(np.concatenate, zip(*surveys, strict=True))
+    hashes, targets, rows = map(np.concatenate, zip(*surveys, strict=True))
+    # A cell is the rows with the same features, and a variant those with the same target too.
     _, firsts, cells, sizes = np.unique(hashes, True, True, True)
     if (n_twins := len(hashes) - len(sizes)) < max(_LEAST_TWINS * len(hashes), 1):
         return None
-    _, variants, counts = np.unique(with_targets, True, return_counts=True)
-    np.maximum.at(majority := np.zeros(len(sizes), np.int64), cells[variants], counts)
-    dissent, n_copies = (len(hashes) - majority.sum()) / n_twins, len(hashes) - len(counts)
-    # The chance that two rows have one target, or the same features if those were independent.
-    some = data.take(np.sort(rows[variants[:_ORIGINALS_SEEN]])).gathered()
-    same_target = _collision_rate(_hash_targets(some.targets))
-    if n_copies <= _LEAST_TWINS * n_twins and n_twins * same_target >= 4:
-        own = data.each(partial(_counts, data.weight_unit, data.class_weights))
-        is_whole = all(np.allclose(c, np.rint(c)) for c in own) and bool(max(map(np.max, own)) > 1)
-        return (
-            Twins(features, is_whole, data.n_rows)
-            if len(features) == some.table.n_features
-            else None
-        )
-    if len(sizes) < _FEWEST_ORIGINALS or dissent > min(_MOST_DISSENT, (1 - same_target) / 2):
+    _, variants, counts = np.unique(hashes ^ targets, True, return_counts=True)
+    same_target = _collision_rate(targets[variants])
+    has_all_features = len(features) == data.schema.n_features
+    if len(hashes) - len(counts) <= _LEAST_TWINS * n_twins and n_twins * same_target >= 4:
+        return Twins(features, _are_counted(data, sizes), data.n_rows) if has_all_features else None
+    is_lookup = len(features) <= _KEY_FEATURES and np.median(sizes) >= _ROWS_PER_KEY
+    if is_lookup or len(sizes) < _FEWEST_ORIGINALS:
         return None
-    originals = data.take(np.sort(rows[firsts[:_ORIGINALS_SEEN]])).gathered().table
     n_originals = round(len(sizes) * data.n_rows / len(hashes))
+    copies = Twins(features, False, n_originals, float(np.median(counts)))
+    if has_all_features and (_is_multiplied(counts) or _is_oversampled(counts, targets[variants])):
+        return copies
+    np.maximum.at(majority := np.zeros(len(sizes), np.int64), cells[variants], counts)
+    if len(hashes) - majority.sum() > n_twins * min(_MOST_DISSENT, (1 - same_target) / 2):
+        return None
+    # How often rows would meet by chance, if their features were independent.
+    originals = data.take(np.sort(rows[firsts[:_ORIGINALS_SEEN]])).gathered().table
     rates = _collision_rates(originals.select(features))
     rates[(rates == 0) & originals.is_categorical[features]] = 1  # levels are there to be repeated
-    if n_originals * rates.prod() > 0.1 * n_twins / len(hashes):
-        return None
-    return Twins(features, False, n_originals, float(np.median(sizes)))
+    return copies if n_originals * rates.prod() <= 0.1 * n_twins / len(hashes) else None
+
+
+def _are_counted(data: Dataset, sizes: Ints) -> bool:
+    """Whether the weights count rows. If many cells saw one target only, some saw just one row."""
+    weights = data.each(partial(_counts, data.weight_unit, data.class_weights))
+    is_whole = all(np.allclose(own, np.rint(own)) for own in weights)
+    least, most = min(map(np.min, weights)), max(map(np.max, weights))
+    return bool(is_whole and most > 1 and (least < 1.5 or np.mean(sizes == 1) < 0.25))
+
+
+def _is_multiplied(counts: Ints) -> bool:
+    """Whether so many rows occur k times, and so few k - 1 times, that chance cannot be why."""
+    frequencies = np.bincount(counts)
+    k = frequencies.argmax()
+    return bool(k > 1 and frequencies[k] >= max(_CLEARLY_MANY, 10 * frequencies[k - 1]))
+
+
+def _is_oversampled(counts: Ints, targets: Ints) -> bool:
+    """Whether the rows of some class occur just once far more seldom than the commonest's do."""
+    _, classes, sizes = np.unique(targets, return_inverse=True, return_counts=True)
+    single = np.bincount(classes, counts == 1) / sizes
+    is_judged = (sizes >= _CLEARLY_MANY) & (sizes.max() * single[sizes.argmax()] >= _CLEARLY_MANY)
+    return bool((single[is_judged] < single[sizes.argmax()] / 4).any())
 
 
 def _collision_rates(table: Table) -> Floats:
@@ -106,10 +141,10 @@ def _only_hash(partition: Dataset) -> int | None:
 
 
 def _survey(features: Ints, limit: int, partition: Dataset, first_row: int) -> list[Ints]:
-    """Of the rows with a low hash: that, their hash with the target, and their number."""
+    """Of the rows with a low hash: that, their target's hash, and their number."""
     table = partition.table.select(features)
     rows = np.flatnonzero((hashes := hash_rows(table)) <= limit)
-    return [hashes[rows], hashes[rows] ^ _hash_targets(partition.targets[rows]), first_row + rows]
+    return [hashes[rows], _hash_targets(partition.targets[rows]), first_row + rows]
 
 
 def _hash_targets(targets: Array) -> Ints:

@@ -66,7 +66,7 @@ def _with_levels(trials: Trials, best: FeatureSet, leader: Trial) -> tuple[Featu
         return best, leader
     whole = trials.run(best._replace(own=everything))
     has_several_targets = trials.sample.targets.ndim > 1  # one's loss may hide another's gain
-    if not (has_several_targets or is_clearly_lower(whole.losses, leader.losses)):
+    if not (has_several_targets or whole.losses.sum() < leader.losses.sum()):
         return best, leader
     useful = replaced[[trials.relies_on(whole, k) for k in replaced[:, None]]]
     best = best._replace(own=np.union1d(best.own, useful))

@@ -16,7 +16,7 @@ from fastboost.boosting.init_scores import study_start, with_residuals
 from fastboost.boosting.parameters import Choices, GradientBoostingParameters
 from fastboost.data.binning import even_sample
 from fastboost.data.dataset import Dataset, by_column, split_rows
-from fastboost.data.splits import split_off, stratum_counts
+from fastboost.data.splits import held_bundles, split_off, stratum_counts
 from fastboost.features.base import sources_of
 from fastboost.model.model import Model
 from fastboost.objectives import Objective
@@ -57,43 +57,36 @@ def make_plan(
 ) -> FitPlan:
     """`like` is a model whose plan is used again, with no search."""
     params, everything = setup.params, FeatureSet(np.arange(data.schema.n_features))
-    stops = has_validation if is_auto(params.early_stopping) else bool(params.early_stopping)
-    is_automatic = like is not None or _is_automatic(data, setup)
     choices = Choices().obeying(params)
+    stops = has_validation if is_auto(params.early_stopping) else bool(params.early_stopping)
     holds_out = stops and not has_validation and choices.validation_fraction is not None
     seed = draw_seed(params.random_state, _asks_for_chance(params, holds_out), earlier_seed)
-    plan = FitPlan(choices, everything, seed, stops, holds_out, is_automatic)
-    if is_automatic:
-        plan = _with_rows_studied(plan, data, setup)
-    data = (
-        setup.objective.arrange(plan.prepared(data))
-        if is_automatic or choices.derived_columns
-        else data
-    )
-    if like is not None:
-        return _as_before(plan, like, data, setup)
-    if not is_automatic:
-        return (
-            replace(plan, features=_choose_features(data, plan, setup)[0])
-            if choices.derived_columns
-            else plan
-        )
+    plain = FitPlan(choices, everything, seed, stops, holds_out)
+    if like is not None or _is_automatic(data, setup):
+        plan = _with_rows_studied(replace(plain, is_automatic=True), data, setup)
+        if like is not None:
+            return _as_before(plan, like, data, setup)
+        return _with_rules_applied(plan, plan.prepared(data), has_validation, setup)
+    if choices.derived_columns:
+        features, _ = _choose_features(setup.objective.arrange(data), plain, setup)
+        return replace(plain, features=features)
+    return plain
 
-    stops |= can_validate(data) or not is_auto(params.validation_fraction)
-    is_alone = has_validation or params.validation_split == "latest" or params.scoring != "loss"
-    profile = _profile(data, plan.twins, setup.objective)._replace(is_alone=is_alone)
-    plan = replace(
-        plan,
-        choices=_choose(params, profile, stops),
-        stops=stops,
-        holds_out=stops and not has_validation,
-    )
+
+def _with_rules_applied(
+    plan: FitPlan, data: Dataset, has_validation: bool, setup: Setup
+) -> FitPlan:
+    params, data = setup.params, setup.objective.arrange(data)
+    stops = plan.stops or not is_auto(params.validation_fraction) or can_validate(data)
+    needs_one = has_validation or params.validation_split == "latest" or params.scoring != "loss"
+    profile = _profile(data, plan.twins, setup.objective)._replace(needs_one_booster=needs_one)
+    plan = replace(plan, stops=stops, holds_out=stops and not has_validation)
+    plan = replace(plan, choices=_choose(params, profile, stops))
     if not plan.choices.derived_columns:
         return plan
     features, is_noisy = _choose_features(data, plan, setup)
-    return replace(
-        plan, choices=_choose(params, profile._replace(is_noisy=is_noisy), stops), features=features
-    )
+    choices = _choose(params, profile._replace(is_noisy=is_noisy), stops)
+    return replace(plan, choices=choices, features=features)
 
 
 def unconstrained(data: Dataset, constraints: Constraints) -> Bools:
@@ -109,7 +102,7 @@ def can_validate(data: Dataset) -> bool:
     counts = stratum_counts(data).sum(axis=0)
     if counts[counts > 2].sum() < data.n_rows / 2:
         return False
-    return data.groups is None or np.ptp(data.each(_range_of_groups)) > 0
+    return data.groups is None or len(held_bundles(data, 1, 0, False, fold=0)) > 0
 
 
 def _is_automatic(data: Dataset, setup: Setup) -> bool:
@@ -254,8 +247,3 @@ def _is_chosen_or_wild(bounds: Floats, partition: Dataset, chosen: Ints) -> Bool
 
 def _count_events(partition: Dataset) -> Ints:
     return np.count_nonzero(by_column(partition.targets), axis=1)
-
-
-def _range_of_groups(partition: Dataset) -> tuple[int, int]:
-    groups = np.asarray(partition.groups)
-    return groups.min(), groups.max()

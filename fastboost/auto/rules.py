@@ -33,7 +33,7 @@ class TableProfile(NamedTuple):
     hessian: float  # that of a usual row at the start, with its copies, in the user's weights
     n_outputs: int = 1
     is_softmax: bool = False
-    is_alone: bool = False  # whether there must be one booster
+    needs_one_booster: bool = False
     n_events: int | None = None  # the rows of the rarest class, or with a count or a claim
     tail: float | None = None  # if leaves are quantiles: the share of rows beyond the outermost
     n_copies: float = 1.0  # of a usual row
@@ -50,7 +50,7 @@ def for_validated(level: int, rate: Any, profile: TableProfile) -> Choices:
     n_members = next(count for most, count in effort.boosters.items() if n_rows <= most)
     node_bytes = 48 + 8 * profile.n_outputs if profile.is_softmax else 56 * profile.n_outputs
     affordable = _MODEL_BYTES * level // 2 // (2 * node_bytes * n_rounds)
-    while n_members > 1 and (profile.is_alone or n_members * n_leaves > affordable):
+    while n_members > 1 and (profile.needs_one_booster or n_members * n_leaves > affordable):
         n_members //= 2
     most_rows, n_events = n_rows // 50 + 1, profile.n_events or n_rows
     leaf_rows = min(15 if is_noisy else 3, most_rows, max(n_events // 2, 2))

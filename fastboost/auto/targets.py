@@ -8,8 +8,8 @@ import numpy as np
 from fastboost.arrays import Bools, Floats
 from fastboost.data.dataset import Dataset, by_column
 
-_TAIL = 0.005  # of the rows on each side, or two rows: what lies between is the bulk
-_WILD_WIDTHS = 10  # of the bulk's: so far beyond it lies a wild value
+_TAIL, _WILD_WIDTHS = 0.005, 10  # wild: so many widths beyond the bulk, which leaves such tails
+_GAP_TAIL, _GAP_WIDTHS = 0.05, 5  # or in such a tail, beyond a gap of so many widths of the rest
 _SIMILAR_SIZES = 4
 
 
@@ -51,14 +51,22 @@ def _fences(y: Floats, n_two_rows: int) -> tuple[float, float]:
     values, counts = np.unique(y, return_counts=True)
     counts[counts.argmax()] = 1
     ordered = values.repeat(counts)
-    n_beyond = max(int(_TAIL * len(ordered)), n_two_rows)
-    if len(ordered) < 4 * n_beyond:
+    if len(ordered) < 4 * n_two_rows:
         return -np.inf, np.inf
-    low, high = ordered[n_beyond], ordered[-1 - n_beyond]
-    usual = np.median(y)
-    low, high = min(low, usual), max(high, usual)
-    reach = _WILD_WIDTHS * (high - low) or np.inf
-    return low - reach, high + reach
+    usual = float(np.median(y))
+    return -_upper_fence(-ordered[::-1], -usual, n_two_rows), _upper_fence(
+        ordered, usual, n_two_rows
+    )
+
+
+def _upper_fence(ordered: Floats, usual: float, n_two_rows: int) -> float:
+    n_beyond, n_tail = (max(int(share * len(ordered)), n_two_rows) for share in (_TAIL, _GAP_TAIL))
+    high = max(ordered[-1 - n_beyond], usual)
+    fence = high + (_WILD_WIDTHS * (high - min(ordered[n_beyond], usual)) or np.inf)
+    tail = ordered[-1 - n_tail :]
+    widths = tail[:-1] - min(ordered[n_tail], usual)
+    is_before_gap = (widths > 0) & (tail[:-1] >= usual) & (np.diff(tail) > _GAP_WIDTHS * widths)
+    return float((tail[:-1] + _GAP_WIDTHS * widths).min(where=is_before_gap, initial=fence))
 
 
 def _range_within(fences: Floats, partition: Dataset) -> tuple[Floats, Floats, int]:

@@ -9,6 +9,7 @@ from fastboost.data.dataset import Dataset
 from fastboost.numeric.random import Draw, mark_drawn
 from fastboost.numeric.sums import stacked
 
+_MOST_TURNS = 8  # at finding groups whose classes occur in others too
 _MOST_BUNDLES = 1_048_573  # groups beyond this many are drawn several at a time; a prime
 
 
@@ -26,9 +27,7 @@ def split_off(
     n_rows, by_class = sample.n_rows, sample.has_one_label
     size = int(part if part >= 1 else np.ceil(part * n_rows))
     if sample.groups is not None:
-        bundles = _held_bundles(sample, size, seed, latest, fold or 0)
-        if by_class and not latest:
-            bundles = _sparing_each_class(sample, bundles)
+        bundles = held_bundles(sample, size, seed, latest, fold)
         parts = sample.divided(partial(_in_bundles, bundles, latest))
     elif latest:
         parts = sample.divided(partial(_from_row, n_rows - size), sample.first_rows)
@@ -75,8 +74,11 @@ def _from_row(first_held: int, piece: Dataset, first_row: int) -> Bools:
     return np.arange(piece.n_rows) >= first_held - first_row
 
 
-def _held_bundles(sample: Dataset, size: int, seed: int, latest: bool, fold: int) -> Ints:
-    """Hold out whole groups, at random or those that end last, until they have `size` rows."""
+def held_bundles(sample: Dataset, size: int, seed: int, latest: bool, fold: int | None) -> Ints:
+    """Hold out whole groups, at random or those that end last, until they have `size` rows.
+
+    There may be none that training can spare. Numbered folds never all hold out the same one.
+    """
     by_piece = sample.each(partial(_survey_bundles, latest), sample.first_rows)
     bundles, lasts, counts = map(np.concatenate, zip(*reversed(by_piece), strict=True))
     bundles, latest_piece, places = np.unique(bundles, True, True)
@@ -87,10 +89,17 @@ def _held_bundles(sample: Dataset, size: int, seed: int, latest: bool, fold: int
         order = np.random.RandomState(seed).permutation(len(bundles))
         if counts.min() <= third:  # a dominant group is needed for training
             order = order[counts[order] <= max(third, size)]
-    for _ in range(fold + 1):  # each fold takes the next ones
-        n_held = min(int(np.searchsorted(counts[order].cumsum(), size)) + 1, len(counts) - 1)
-        held, order = order[:n_held], np.roll(order, -n_held)
-    return bundles[held]
+    most = len(counts) - 1 if fold is None or latest else len(order) // 2
+    for turn in range((fold or 0) + _MOST_TURNS):  # each fold takes the next ones
+        n_held = min(int(np.searchsorted(counts[order].cumsum(), size)) + 1, most)
+        held, order = bundles[order[:n_held]], np.roll(order, -n_held)
+        if turn < (fold or 0):
+            continue
+        if sample.has_one_label and not latest and n_held:
+            held = _sparing_each_class(sample, held)
+        if len(held):
+            break
+    return held
 
 
 def _bundles(piece: Dataset, latest: bool) -> Ints:

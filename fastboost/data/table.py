@@ -58,7 +58,11 @@ class DenseTable:
 
     def take(self, rows: Ints) -> Self:
         """A view of these rows, of which there must be some."""
-        absolute = self.source.rows[rows] if len(self.source.rows) else np.array(rows, np.int64, copy=None, order="C")
+        absolute = (
+            self.source.rows[rows]
+            if len(self.source.rows)
+            else np.array(rows, np.int64, copy=None, order="C")
+        )
         source = self.source._replace(rows=absolute)
         return replace(self, source=source, n_rows=len(rows), given=rows_of(self.given, rows))
 

@@ -1,5 +1,6 @@
 """Go on from any boosted model: its scores become offsets, and the new trees follow its own."""
 
+import copy
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -22,8 +23,8 @@ def as_initial(model: Model, objective: Objective, has_offsets: bool) -> Model:
             "init_model must be a sum of boosted trees: gradient boosting's, or an "
             "AdaBoostClassifier's."
         )
-    model = replace(model, needs_offset=model.needs_offset or has_offsets)
-    forest, output = model.forest, objective.output
+    forest, output = copy.copy(model.forest), objective.output  # so that its own stays packed
+    model = replace(model, forest=forest, needs_offset=model.needs_offset or has_offsets)
     if model.output.is_binary and output.is_binary:  # log odds, or half of them
         factor = model.output.scale / output.scale
         return replace(model, forest=forest.with_outputs_scaled(np.array([factor])), output=output)
@@ -90,23 +91,19 @@ def _reshaped(forest: Forest, per_round: int, width: int) -> Forest:
     """With empty trees up to so many a round, and with so many outputs in each leaf."""
     trees = forest.trees
     if trees.values.shape[1] < width:
-        values, outputs = (
-            np.zeros((len(trees.nodes), width)),
-            trees.first_output.repeat(np.diff(trees.roots)),
-        )
+        values = np.zeros((len(trees.nodes), width))
+        outputs = trees.first_output.repeat(np.diff(trees.roots))
         values[np.arange(len(values)), outputs] = trees.values[:, 0]
         trees = trees._replace(values=values, first_output=0 * trees.first_output)
     if forest.trees_per_round == per_round:
         return replace(forest, trees=trees)
-    empty = Trees(
-        np.zeros(1, NODE),
-        np.zeros((1, width)),
-        np.arange(2),
-        np.zeros(1, np.int64),
-        trees.level_sets[:0],
-    )
-    empty.nodes["n_rows"] = 1
+    leaf = np.zeros(1, NODE)
+    leaf["n_rows"] = 1
+    empty = Trees(leaf, np.zeros((1, width)), np.arange(2), np.arange(1), trees.level_sets[:0])
     order = np.full((forest.n_rounds, per_round), forest.n_trees)
     order[:, : forest.trees_per_round] = np.arange(forest.n_trees).reshape(forest.n_rounds, -1)
     padded = replace(forest, trees=TreeList(trees, empty).finish(), trees_per_round=per_round)
-    return padded.reordered(order.ravel())
+    padded = padded.reordered(order.ravel())
+    # The outputs take turns, as in any other forest; LightGBM's format relies on that.
+    padded.trees.first_output[:] = np.arange(padded.n_trees) % (len(forest.base) // width)
+    return padded

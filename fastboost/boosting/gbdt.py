@@ -46,15 +46,16 @@ class Booster:
         base: Floats,
         earlier: Forest | None = None,
         score: Callable[[TrainingRows], float] | None = None,
+        first_round: int = 0,
     ) -> None:
         """It starts from the scores `base`, or goes on from an `earlier` forest with that base."""
         self._learner, self._base, self._earlier, self._score = learner, base, earlier, score
-        self.n_rounds = earlier.n_rounds if earlier else 0
+        self.n_rounds, self._first_round = earlier.n_rounds if earlier else 0, first_round
         self._assembled = [earlier] if earlier else []
         self._rounds: list[Any] = []
 
     def add_round(self) -> Metrics:
-        learner, round_ = self._learner, self.n_rounds
+        learner, round_ = self._learner, self._first_round + self.n_rounds
         learner.sample_rows(round_)
         trees = learner.grow_trees(round_)
         learner.update_scores(trees)
@@ -143,6 +144,7 @@ class Setup:
     constraints: Constraints
     n_threads: int
     from_zero: bool  # whether boosters start from 0, and not from the best constant
+    first_round: int = 0  # after an initial model's, whose random draws must not come again
 
     @classmethod
     def of(
@@ -163,14 +165,8 @@ class Setup:
                 "monotonic_cst cannot order the probabilities of more than two classes."
             )
         backend.check_data(data, objective)
-        return cls(
-            params,
-            objective,
-            backend,
-            constraints,
-            thread_count(params.n_jobs),
-            params.init == "zero",
-        )
+        n_threads, from_zero = thread_count(params.n_jobs), params.init == "zero"
+        return cls(params, objective, backend, constraints, n_threads, from_zero)
 
     def build_booster(
         self,
@@ -201,7 +197,7 @@ class Setup:
         if earlier or self.from_zero:
             base = earlier.base if earlier else np.zeros(objective.n_outputs)
         base = init_scores(datasets[0], objective) if base is None else base
-        return Booster(learner, base, earlier, score)
+        return Booster(learner, base, earlier, score, self.first_round)
 
 
 def _check_same_task(

@@ -117,28 +117,15 @@ class GradientBoosting(CallbackSupportMixin, Explainable, GradientBoostingParame
         (p.CALLABLE | p.NONE).check("callback", callback)
         kept = checkpoint and Checkpoint(checkpoint, self._file_header(), self.checkpoint_interval)
         resumed = kept.model if kept else None
-        warm = (
-            self._model
-            if self.warm_start and not resumed and self.__sklearn_is_fitted__()
-            else None
-        )
+        is_warm = self.warm_start and self.__sklearn_is_fitted__()
+        earlier = resumed or (self._model if is_warm else None)
+        initial = self._initial_model(init_model, goes_on=bool(kept or earlier))
+        like = self._planned_model(plan)
         arguments = [
             Arguments(X, y, sample_weight, offset, groups),
             Arguments(X_val, y_val, sample_weight_val, offset_val, groups_val, "_val"),
         ]
-        initial, like = _model_in(init_model, "init_model"), _model_in(plan, "plan")
-        if initial and (kept or warm or self.estimator is not None):
-            raise ValueError(
-                "init_model cannot be given beside a checkpoint, a warm start or an estimator."
-            )
-        if like and (
-            self.warm_start or self.estimator is not None or "n_members" not in like.record.chosen
-        ):
-            raise ValueError(
-                "plan must be a gradient boosting model, for a fit of trees without warm_start."
-            )
         with self._opened(arguments) as (reader, arguments):
-            earlier = resumed or warm
             data, validation, objective = self._read(reader, arguments, earlier or initial)
             setup = Setup.of(data, self, objective, backend, earlier)
             fit = self._prepare(data, validation, setup, earlier, initial, like)
@@ -201,11 +188,27 @@ class GradientBoosting(CallbackSupportMixin, Explainable, GradientBoostingParame
         if checkpoint is None:
             warn_unused(self, "fit is given no checkpoint", "checkpoint_interval")
         simplest = Task(1, 2 * (self._kind == "classifier"), self._loss_options())
-        check_backend(
-            backend := self._backend(),
-            backend_needs(self, make_objective(self._kind, self.loss, simplest)),
-        )
+        backend, objective = self._backend(), make_objective(self._kind, self.loss, simplest)
+        check_backend(backend, backend_needs(self, objective))
         return backend
+
+    def _initial_model(self, init_model: Any, goes_on: bool) -> Model | None:
+        initial = _model_in(init_model, "init_model")
+        if initial and (goes_on or self.estimator is not None):
+            raise ValueError(
+                "init_model cannot be given beside a checkpoint, a warm start or an estimator."
+            )
+        return initial
+
+    def _planned_model(self, plan: Any) -> Model | None:
+        like = _model_in(plan, "plan")
+        if like and (like.is_external or "n_members" not in like.record.chosen):
+            raise ValueError(
+                "plan must be gradient-boosted trees, of model format 2 or later."
+            )
+        if like and (self.warm_start or self.estimator is not None):
+            raise ValueError("plan cannot be given beside warm_start or an estimator.")
+        return like
 
     def _loss_options(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self._loss_parameters}
@@ -235,7 +238,7 @@ class GradientBoosting(CallbackSupportMixin, Explainable, GradientBoostingParame
         seed = earlier.record.seed if earlier else 0
         if initial:
             initial = as_initial(initial, setup.objective, data.offsets is not None)
-            setup = replace(setup, from_zero=True)
+            setup = replace(setup, from_zero=True, first_round=initial.forest.n_rounds)
             data = with_initial_scores(data, initial, setup.n_threads)
             validation = validation and with_initial_scores(validation, initial, setup.n_threads)
         plan = make_plan(data, validation is not None, setup, seed, like)
@@ -535,10 +538,7 @@ class GradientBoostingRegressor(Regressor, GradientBoosting, public="fastboost")
 
     def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[Floats]:
         """`predict` after each round."""
-        return (
-            squeezed(fitted_model(self).output.apply(scores))
-            for scores in self._staged_scores(X, offset)
-        )
+        return map(squeezed, map(fitted_model(self).output.apply, self._staged_scores(X, offset)))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """R^2; for several quantiles, the mean share of pinball loss that they explain."""

@@ -1,5 +1,7 @@
 """Scoring, validation splits, warm starts, callbacks, time budgets and checkpoints."""
 
+import json
+import shutil
 import subprocess
 import sys
 import time
@@ -9,7 +11,9 @@ import numpy as np
 import pandas as pd
 import pytest
 import sklearn
+from kept_models import FIXTURES, table
 from numpy.testing import assert_allclose, assert_array_equal, assert_equal
+from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.inspection import partial_dependence, permutation_importance
 from sklearn.metrics import get_scorer, make_scorer, mean_pinball_loss, mean_tweedie_deviance
@@ -280,3 +284,30 @@ def test_routed_validation_rows_reach_scikit_learns_monitor():
         model = GradientBoostingRegressor(n_estimators=2).set_callbacks(monitor)
         model.fit(X, y, np.ones(500), X_val=X[:70], y_val=y[:70])
     assert seen == [70] * 3
+
+
+def released_checkpoint(kind, folder):
+    """Release 0.3.0 wrote it, in a fit to `table()` that a callback ended after 3 rounds."""
+    return shutil.copy(FIXTURES / "format-2" / f"checkpoint-{kind}.fastboost", folder)
+
+
+def test_a_plain_checkpoint_of_an_earlier_release_resumes(tmp_path):
+    path, (X, y), rounds = released_checkpoint("plain", tmp_path), table(), []
+    model = GradientBoostingRegressor(
+        n_estimators=8, max_leaf_nodes=6, subsample=0.7, early_stopping=True, random_state=0
+    )
+    resumed = clone(model).fit(X, y, checkpoint=path, callback=lambda k, _: rounds.append(k))
+    assert rounds == [4, 5, 6, 7, 8]
+    assert_same_fit(resumed, model.fit(X, y), X)
+    released = json.loads((FIXTURES / "format-2" / "checkpoint-plain.json").read_text())
+    assert_allclose(resumed.predict(X)[:30], released["predictions"], rtol=0, atol=1e-12)
+
+
+def test_a_default_checkpoint_of_an_earlier_release_is_an_initial_model(tmp_path):
+    path, (X, y) = released_checkpoint("default", tmp_path), table()
+    model, kept = GradientBoostingRegressor(random_state=0), fastboost.load(path)
+    with pytest.raises(ValueError, match="pass that path as init_model"):
+        model.fit(X, y, checkpoint=path)
+    stages = list(model.fit(X, y, init_model=path).staged_predict(X))
+    assert_allclose(stages[2], kept.predict(X), rtol=1e-6)
+    assert model.score(X, y) > 0.95 > kept.score(X, y)

@@ -1,5 +1,6 @@
 """A fit on a cluster gives the model of one process, and is used like it."""
 
+import json
 import pickle
 import subprocess
 import sys
@@ -7,6 +8,7 @@ import sys
 import dask
 import dask.array as da
 import dask.dataframe as dd
+import kept_models
 import numpy as np
 import pandas as pd
 import pytest
@@ -293,3 +295,27 @@ def shuffled(part):
 def test_bad_input_is_named(changes, message):
     with pytest.raises(ValueError, match=message):
         GradientBoostingRegressor(**BRIEF).fit(**{"X": spread(X), "y": spread(TARGET)} | changes)
+
+
+@pytest.mark.parametrize("names", [["init_model"], ["plan"], ["init_model", "plan"]], ids="-".join)
+@pytest.mark.parametrize("settings", [{}, BRIEF], ids=["default", "plain"])
+def test_an_initial_model_and_a_plan(settings, names):
+    brief = {"callback": lambda round_, _: round_ == 4}
+    earlier = fastboost.GradientBoostingRegressor(random_state=0).fit(*orders(seed=1), **brief)
+    model, given = GradientBoostingRegressor(**settings), dict.fromkeys(names, earlier) | brief
+    expected = model.to_local().fit(X, Y, **given)
+    assert_same_model(model.fit(spread(X), spread(TARGET), **given), expected)
+
+
+def test_the_exponential_loss():
+    check(GradientBoostingClassifier(**BRIEF, loss="exponential"), X, Y > 0)
+
+
+def test_a_pickle_from_an_earlier_release_predicts_and_fits():
+    """Release 0.3.0 fitted it to `table()`, on a cluster."""
+    stem, (X, y) = kept_models.FIXTURES / "format-2" / "dask", kept_models.table()
+    model = pickle.loads(stem.with_suffix(".pickle").read_bytes())
+    expected = json.loads(stem.with_suffix(".json").read_text())["predictions"]
+    assert (type(model), model.client) == (GradientBoostingRegressor, None)
+    assert model.predict(spread(X)).compute()[:30] == pytest.approx(expected, abs=1e-12)
+    assert check(model, X, y).predict(X)[:30] == pytest.approx(expected, abs=1e-12)

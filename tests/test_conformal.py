@@ -128,16 +128,31 @@ def test_a_warm_start_drops_it(make, n_estimators):
             twin.predict_interval(X_NEW)
 
 
-def test_widths_follow_the_noise_and_beat_a_constant(plain):
-    bounds, predictions = plain.predict_interval(X_NEW), plain.predict(X_NEW)
-    widths, is_noisy = np.diff(bounds)[:, 0], X_NEW[:, 1] > 0.8
-    assert bounds.shape == (len(X_NEW), 2)
-    assert inside(bounds, predictions).all()
-    assert widths[is_noisy].mean() > 2.5 * widths[X_NEW[:, 1] < 0.2].mean()
-    errors = np.abs(Y_NEW - predictions)
-    constant = np.quantile(errors, 0.9)
-    assert inside(bounds, Y_NEW)[is_noisy].mean() > (errors[is_noisy] <= constant).mean() + 0.05
-    assert widths.mean() < 0.95 * 2 * constant
+def test_widths_follow_the_noise_and_beat_a_constant():
+    """Each bound is the mean over 200 seeds, less 3 standard errors of a mean over these 20.
+
+    | Of rows with the most noise | Mean | Deviation | A constant | An exact scale |
+    | Share covered | 0.827 | 0.016 | 0.728 | 0.9 |
+    | Width, over the quietest rows' | 3.23 | 0.13 | 1 | about 5 |
+
+    The mean width is 0.839 of the constant's, with a deviation of 0.019.
+    """
+
+    def figures(seed):
+        model = Regressor().fit(*rows(1000, seed)).calibrate(*rows(6000, seed + 1))
+        X, y = rows(6000, seed + 2)
+        bounds, predictions = model.predict_interval(X), model.predict(X)
+        assert bounds.shape == (len(X), 2)
+        assert inside(bounds, predictions).all()
+        widths, is_noisy = np.diff(bounds)[:, 0], X[:, 1] > 0.8
+        constant = 2 * np.quantile(np.abs(y - predictions), 0.9)
+        ratio = widths[is_noisy].mean() / widths[X[:, 1] < 0.2].mean()
+        return inside(bounds, y)[is_noisy].mean(), ratio, widths.mean() / constant
+
+    covered, ratio, width = np.mean([figures(3 * k) for k in range(20)], axis=0)
+    assert covered > 0.816
+    assert ratio > 3.13
+    assert width < 0.852
 
 
 def test_no_scored_row_teaches_the_spread(plain, monkeypatch):

@@ -80,11 +80,8 @@ def predict_interval(
 def _calibrate_intervals(
     model: Model, data: Dataset, predictions: Floats, n_threads: int
 ) -> Calibration:
-    table, seed, (centres, guides) = (
-        data.table,
-        model.record.seed,
-        guided(predictions, model.output),
-    )
+    table, seed = data.table, model.record.seed
+    centres, guides = guided(predictions, model.output)
     errors = data.targets - centres
     scale, is_scored = ErrorScale(None, np.zeros(errors.shape[1])), np.ones(len(errors), np.bool_)
     if (size := min(len(errors) // 3, _SCALE_ROWS[1])) >= _SCALE_ROWS[0]:

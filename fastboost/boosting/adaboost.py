@@ -73,9 +73,7 @@ def fit_adaboost(
     stump_rows: type[CpuStumps] = CpuStumps,
 ) -> Model:
     """Without a `shape` of tree, it boosts `params.estimator`. A regression has a `loss`."""
-    stops = (
-        validation is not None if is_auto(params.early_stopping) else bool(params.early_stopping)
-    )
+    stops = bool(validation if is_auto(params.early_stopping) else params.early_stopping)
     holds_out = stops and validation is None
     resamples = bool(params.resample) or not (shape or weight_argument(params.estimator))
     if not stops:

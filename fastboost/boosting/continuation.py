@@ -35,12 +35,8 @@ def as_initial(model: Model, objective: Objective, has_offsets: bool) -> Model:
 
 def with_initial_scores(data: Dataset, initial: Model, n_threads: int) -> Dataset:
     initial.check_offsets(data.offsets)
-    work = partial(
-        _with_scores_as_offsets,
-        initial.forest,
-        initial.transforms,
-        n_threads if data.is_local else 1,
-    )
+    n_threads = n_threads if data.is_local else 1
+    work = partial(_with_scores_as_offsets, initial.forest, initial.transforms, n_threads)
     return data.changed(work, reads_table=True)
 
 
@@ -81,9 +77,8 @@ def _without_base(forest: Forest) -> Forest:
     trees, values = forest.trees, forest.trees.values.copy()
     for tree in np.unique(trees.first_output, return_index=True)[1]:
         nodes, first = slice(*trees.roots[tree : tree + 2]), trees.first_output[tree]
-        values[nodes] += forest.base[first : first + values.shape[1]] * (
-            trees.nodes["left"][nodes, None] == 0
-        )
+        is_leaf = trees.nodes["left"][nodes, None] == 0
+        values[nodes] += is_leaf * forest.base[first : first + values.shape[1]]
     return replace(forest, base=0 * forest.base, trees=trees._replace(values=values))
 
 

@@ -63,9 +63,7 @@ def _scored(objective: Objective, base: Floats, partition: Dataset) -> CpuScores
 
 
 def _sum_derivatives(objective: Objective, base: Floats, partition: Dataset) -> Array:
-    return np.array(
-        [exact_sums(part) for part in _scored(objective, base, partition).derivatives()]
-    )
+    return np.array(list(map(exact_sums, _scored(objective, base, partition).derivatives())))
 
 
 def _study(objective: Objective, base: Floats, partition: Dataset) -> tuple[Any, bool]:
@@ -84,9 +82,8 @@ def _with_residuals(objective: Objective, base: Floats, partition: Dataset) -> D
 
 
 def _less_offsets(partition: Dataset) -> Dataset:
-    return partition.replace(
-        targets=partition.targets.reshape(partition.n_rows, -1) - partition.offsets
-    )
+    targets = partition.targets.reshape(partition.n_rows, -1)
+    return partition.replace(targets=targets - partition.offsets)
 
 
 def find_root(

@@ -96,13 +96,9 @@ def tree_limits(
     min_rows = int(min(choices.min_samples_leaf, n_rows))
     min_level_rows = choices.min_level_rows or min(min_rows, LEVEL_ROWS)
     max_depth = int(min(params.max_depth or MAX_LEAVES, MAX_LEAVES))
-    most_leaves = (
-        choices.max_leaf_nodes or MAX_LEAVES,
-        2 ** min(max_depth, 32),
-        n_rows // min_rows,
-    )
+    most_leaves = min(choices.max_leaf_nodes or MAX_LEAVES, 2 ** min(max_depth, 32))
     return TreeLimits(
-        max_leaves=int(min(most_leaves)),
+        max_leaves=int(min(most_leaves, n_rows // min_rows)),
         max_depth=max_depth,
         min_rows=min_rows,
         min_level_rows=min_level_rows,

@@ -130,10 +130,8 @@ class Stumps(WeakLearner):
         roots["left"], roots["feature"], roots["missing_left"] = is_split, feature, missing_left
         roots["threshold"][by_value] = self._rows.thresholds(feature[by_value], rank[by_value])
         left_levels = [cut.left_levels for cut in cuts if cut.left_levels is not None]
-        counts, levels = (
-            np.array(list(map(len, left_levels)), int),
-            np.concatenate([rank[:0], *left_levels]),
-        )
+        counts = np.array(list(map(len, left_levels)), int)
+        levels = np.concatenate([rank[:0], *left_levels])
         level_sets = attach_level_sets(roots, np.flatnonzero(by_level), counts, levels)
         roots["gain"], roots["n_rows"] = is_split, table.n_rows
         nodes["n_rows"][:, 1], nodes["n_rows"][:, 2] = n_left, table.n_rows - n_left
@@ -274,9 +272,7 @@ def compiled_shape(estimator: Any) -> WeakTreeShape | None:
     if not (is_ours and kind.__name__ in ("DecisionTreeClassifier", "DecisionTreeRegressor")):
         return None
     given, defaults = estimator.get_params(), kind().get_params()
-    depth, leaves, rows = (
-        given.pop(n) for n in ("max_depth", "max_leaf_nodes", "min_samples_leaf")
-    )
+    depth, leaves, rows = map(given.pop, ("max_depth", "max_leaf_nodes", "min_samples_leaf"))
     criterion, _ = given.pop("criterion"), given.pop("random_state")
     is_honoured = (
         all(type(value) is type(defaults[n]) and value == defaults[n] for n, value in given.items())

@@ -123,38 +123,36 @@ class Dataset:
         return fit_bins(self.table, self.weights, limits, n_threads)
 
 
-def _weight_of(piece: Dataset) -> Any:
-    return exact_sum(piece.row_weights)
+def _weight_of(partition: Dataset) -> Any:
+    return exact_sum(partition.row_weights)
 
 
 def without_idle_features(
-    samples: list[Dataset], min_rows: int, allowed: Ints | None = None, needed: Ints | None = None
+    datasets: list[Dataset], min_rows: int, allowed: Ints | None = None, needed: Ints | None = None
 ) -> tuple[list[Dataset], Ints]:
     """Keep the `allowed` features, or all, and return them too.
 
     A wide sparse table also loses those with too few entries to split on, unless they are
     `needed`: hashed text has a million columns, most of them empty.
     """
-    train = samples[0].table
+    train = datasets[0].table
     kept = np.arange(train.n_features) if allowed is None else allowed
     if isinstance(train, SparseTable) and len(kept) > WIDE_FEATURES:
         is_useful = np.bincount(train.matrix.indices, minlength=train.n_features)[kept] >= min_rows
         kept = kept[is_useful] if is_useful.any() else kept[:1]
     kept = kept if needed is None else np.union1d(kept, needed)
     if len(kept) == train.n_features:
-        return samples, kept
-    return [sample.select(kept) for sample in samples], kept
+        return datasets, kept
+    return [data.select(kept) for data in datasets], kept
 
 
-def by_query(sample: Dataset) -> Dataset:
+def by_query(data: Dataset) -> Dataset:
     """Rows by query, then by rising relevance, and then by their values.
 
     A query's rows all get the mean of their weights, since a pair's two pulls must balance.
     """
-    assert sample.groups is not None
-    ordered = sample.take(
-        np.lexsort([row_fingerprints(sample.table), sample.targets, sample.groups])
-    )
+    assert data.groups is not None
+    ordered = data.take(np.lexsort([row_fingerprints(data.table), data.targets, data.groups]))
     if ordered.weights is None:
         return ordered
     starts = query_starts(ordered)
@@ -164,9 +162,9 @@ def by_query(sample: Dataset) -> Dataset:
     )
 
 
-def query_starts(sample: Dataset) -> Ints:
-    assert sample.groups is not None
-    return np.flatnonzero(np.diff(sample.groups, prepend=-1))
+def query_starts(data: Dataset) -> Ints:
+    assert data.groups is not None
+    return np.flatnonzero(np.diff(data.groups, prepend=-1))
 
 
 def row_fingerprints(table: Table) -> Floats:
@@ -188,22 +186,22 @@ def by_column(targets: Array) -> Array:
     return targets.reshape(len(targets), -1).T
 
 
-def mean(sample: Dataset, field: str = "targets") -> Floats:
+def mean(data: Dataset, field: str = "targets") -> Floats:
     """Of each column, weighted. It is kept within their range, so a constant comes back exactly."""
-    sums, lows, highs = zip(*sample.each(partial(_sum_and_range, field)), strict=True)
-    means = np.asarray(sum(sums), np.float64) / sample.total_weight
+    sums, lows, highs = zip(*data.each(partial(_sum_and_range, field)), strict=True)
+    means = np.asarray(sum(sums), np.float64) / data.total_weight
     return means.clip(np.min(lows, axis=0), np.max(highs, axis=0))
 
 
-def _sum_and_range(field: str, piece: Dataset) -> tuple[Array, Floats, Floats]:
-    columns = by_column(getattr(piece, field))
-    sums = exact_sums(columns if piece.weights is None else columns * piece.weights)
+def _sum_and_range(field: str, partition: Dataset) -> tuple[Array, Floats, Floats]:
+    columns = by_column(getattr(partition, field))
+    sums = exact_sums(columns if partition.weights is None else columns * partition.weights)
     return sums, columns.min(axis=1), columns.max(axis=1)
 
 
-def weigh_classes(n_classes: int, piece: Dataset) -> Array:
-    columns = by_column(piece.targets)
-    return np.array([weights_by_class(labels, piece.weights, n_classes) for labels in columns])
+def weigh_classes(n_classes: int, partition: Dataset) -> Array:
+    columns = by_column(partition.targets)
+    return np.array([weights_by_class(labels, partition.weights, n_classes) for labels in columns])
 
 
 def split_rows(rows: Ints, first_rows: Any) -> list[Ints]:

@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -75,9 +76,7 @@ class Column:
     def _spells_numbers_plainly(self) -> bool:
         """Whether a number can only mean one of its texts: "7", but not "007"."""
         numerals = [level for level in self.levels or () if _reads_as_number(level)]
-        plain = (
-            as_text(float(text)) == text and abs(float(text)) < _EXACT_INTEGERS for text in numerals
-        )
+        plain = (as_text(float(n)) == n and abs(float(n)) < _EXACT_INTEGERS for n in numerals)
         return self.kind == "text" and bool(numerals) and all(plain)
 
     def _check_kind(self, values: Values, name: str) -> None:
@@ -211,12 +210,22 @@ class Schema:
                     "numbers. Fit afresh."
                 )
 
+    def position(self, key: Any, argument: str) -> int:
+        """Of the column with this name or position, which the user gave in that argument."""
+        if isinstance(key, str) and self.labels and key in self.labels:
+            return self.labels.index(key)
+        is_number = isinstance(key, Integral) and not isinstance(key, bool)
+        if is_number and 0 <= int(key) < self.n_features:
+            return int(key)
+        raise ValueError(
+            f"{argument} asks for the column {key!r}, which X does not have. Give a name, or an "
+            f"index below {self.n_features}."
+        )
+
     def places_in(self, other: "Schema") -> Ints:
         """Where each feature is in another table's schema, which must have the same columns."""
-        own: Sequence[Any] = self.labels if self.labels and other.labels else range(self.n_features)
-        others: Sequence[Any] = (
-            other.labels if self.labels and other.labels else range(other.n_features)
-        )
+        own: Sequence[Any] = (other.labels and self.labels) or range(self.n_features)
+        others: Sequence[Any] = (self.labels and other.labels) or range(other.n_features)
         if odd := sorted(set(own) ^ set(others)):
             raise ValueError(f"X differs from the plan's table in the columns {_some(odd)}.")
         positions = {label: k for k, label in enumerate(others)}
@@ -354,11 +363,10 @@ def _read_columns(
                 values = Values("numbers", ends)
                 yield feature, values, take_census(values, False, None)
         return
+    reads_types = isinstance(categorical_features, str)
     for feature in range(X.n_features):
         values = X.column(feature, exact=feature in listed)
-        by_type = values.declared and (
-            values.kind == "text" or isinstance(categorical_features, str)
-        )
+        by_type = values.declared and (values.kind == "text" or reads_types)
         yield feature, values, take_census(values, feature in listed or by_type, rows)
 
 

@@ -30,9 +30,9 @@ class RowSketch(NamedTuple):
     n_repeated: int  # of the rows held, those that equal another
 
     @classmethod
-    def of(cls, sample: Dataset) -> "RowSketch":
-        n_rows = sample.n_rows
-        held = sample if n_rows <= _MOST_ROWS else sample.take(even_sample(n_rows, _MOST_ROWS))
+    def of(cls, data: Dataset) -> "RowSketch":
+        n_rows = data.n_rows
+        held = data if n_rows <= _MOST_ROWS else data.take(even_sample(n_rows, _MOST_ROWS))
         hashes = np.sort(np.concatenate(held.each(row_hashes, reads_table=True)))
         flags = np.zeros(8 * _BYTES_PER_ROW * len(hashes), np.bool_)
         flags[_probes(hashes, len(flags))] = True

@@ -13,7 +13,7 @@ _MOST_BUNDLES = 1_048_573  # groups beyond this many are drawn several at a time
 
 
 def split_off(
-    sample: Dataset,
+    data: Dataset,
     part: float,
     seed: int,
     latest: bool = False,
@@ -23,20 +23,20 @@ def split_off(
 
     Each numbered fold takes the next ones, and a row of every class that has one to spare.
     """
-    n_rows, by_class = sample.n_rows, sample.has_one_label
+    n_rows, by_class = data.n_rows, data.has_one_label
     size = int(part if part >= 1 else np.ceil(part * n_rows))
-    if sample.groups is not None:
-        bundles = _held_bundles(sample, size, seed, latest, fold or 0)
+    if data.groups is not None:
+        bundles = _held_bundles(data, size, seed, latest, fold or 0)
         if by_class and not latest:
-            bundles = _sparing_each_class(sample, bundles)
-        parts = sample.divided(partial(_in_bundles, bundles, latest))
+            bundles = _sparing_each_class(data, bundles)
+        parts = data.divided(partial(_in_bundles, bundles, latest))
     elif latest:
-        parts = sample.divided(partial(_from_row, n_rows - size), sample.first_rows)
+        parts = data.divided(partial(_from_row, n_rows - size), data.first_rows)
     else:
-        counts = stratum_counts(sample)
+        counts = stratum_counts(data)
         sizes = counts.sum(axis=0)
         draw = Draw(seed, sizes, _quotas(sizes, size, fold), fold or 0)
-        parts = sample.divided(partial(_drawn, by_class, draw), counts.cumsum(axis=0) - counts)
+        parts = data.divided(partial(_drawn, by_class, draw), counts.cumsum(axis=0) - counts)
     if size >= n_rows or parts[1].n_rows == 0:
         raise ValueError(
             f"validation_fraction={part} cannot be split off from n_samples={n_rows} and "
@@ -45,15 +45,15 @@ def split_off(
     return parts
 
 
-def stratum_counts(sample: Dataset) -> Ints:
-    """[piece, class]; without classes, all rows are in one."""
-    if not sample.has_one_label:
-        return np.diff([*sample.first_rows, sample.n_rows])[:, None]
-    return stacked(sample.each(_count_classes))
+def stratum_counts(data: Dataset) -> Ints:
+    """[partition, class]; without classes, all rows are in one."""
+    if not data.has_one_label:
+        return np.diff([*data.first_rows, data.n_rows])[:, None]
+    return stacked(data.each(_count_classes))
 
 
-def _count_classes(piece: Dataset) -> Ints:
-    return np.bincount(piece.targets)
+def _count_classes(partition: Dataset) -> Ints:
+    return np.bincount(partition.targets)
 
 
 def _quotas(counts: Ints, size: int, fold: int | None) -> Ints:
@@ -63,26 +63,26 @@ def _quotas(counts: Ints, size: int, fold: int | None) -> Ints:
     return np.minimum(quotas, counts - 1).astype(np.int64)  # each keeps a row for training
 
 
-def _drawn(by_class: bool, draw: Draw, piece: Dataset, before: Ints) -> Bools:
-    """`before` counts each stratum's rows in earlier pieces."""
-    strata = piece.targets.astype(np.uint16) if by_class else np.zeros(piece.n_rows, np.uint16)
-    held_out = np.empty(piece.n_rows, np.bool_)
+def _drawn(by_class: bool, draw: Draw, partition: Dataset, before: Ints) -> Bools:
+    """`before` counts each stratum's rows in earlier partitions."""
+    strata = (partition.targets if by_class else np.zeros(partition.n_rows, bool)).astype(np.uint16)
+    held_out = np.empty(partition.n_rows, np.bool_)
     mark_drawn(draw, strata, before.copy(), held_out)
     return held_out
 
 
-def _from_row(first_held: int, piece: Dataset, first_row: int) -> Bools:
-    return np.arange(piece.n_rows) >= first_held - first_row
+def _from_row(first_held: int, partition: Dataset, first_row: int) -> Bools:
+    return np.arange(partition.n_rows) >= first_held - first_row
 
 
-def _held_bundles(sample: Dataset, size: int, seed: int, latest: bool, fold: int) -> Ints:
+def _held_bundles(data: Dataset, size: int, seed: int, latest: bool, fold: int) -> Ints:
     """Hold out whole groups, at random or those that end last, until they have `size` rows."""
-    by_piece = sample.each(partial(_survey_bundles, latest), sample.first_rows)
-    bundles, lasts, counts = map(np.concatenate, zip(*reversed(by_piece), strict=True))
-    bundles, latest_piece, places = np.unique(bundles, True, True)
-    counts, third = np.bincount(places, counts).astype(np.int64), sample.n_rows // 3
+    by_partition = data.each(partial(_survey_bundles, latest), data.first_rows)
+    bundles, lasts, counts = map(np.concatenate, zip(*reversed(by_partition), strict=True))
+    bundles, latest_partition, places = np.unique(bundles, True, True)
+    counts, third = np.bincount(places, counts).astype(np.int64), data.n_rows // 3
     if latest:
-        order = np.argsort(-lasts[latest_piece])
+        order = np.argsort(-lasts[latest_partition])
     else:
         order = np.random.RandomState(seed).permutation(len(bundles))
         if counts.min() <= third:  # a dominant group is needed for training
@@ -93,30 +93,32 @@ def _held_bundles(sample: Dataset, size: int, seed: int, latest: bool, fold: int
     return bundles[held]
 
 
-def _bundles(piece: Dataset, latest: bool) -> Ints:
-    assert piece.groups is not None
-    return piece.groups if latest else piece.groups % _MOST_BUNDLES
+def _bundles(partition: Dataset, latest: bool) -> Ints:
+    assert partition.groups is not None
+    return partition.groups if latest else partition.groups % _MOST_BUNDLES
 
 
-def _in_bundles(bundles: Ints, latest: bool, piece: Dataset) -> Bools:
-    return np.isin(_bundles(piece, latest), bundles)
+def _in_bundles(bundles: Ints, latest: bool, partition: Dataset) -> Bools:
+    return np.isin(_bundles(partition, latest), bundles)
 
 
-def _survey_bundles(latest: bool, piece: Dataset, first_row: int) -> tuple[Ints, Ints, Ints]:
-    """The piece's bundles, with the last row of each and its number of rows."""
-    bundles, from_end, counts = np.unique(_bundles(piece, latest)[::-1], True, return_counts=True)
-    return bundles, first_row + piece.n_rows - 1 - from_end, counts
+def _survey_bundles(latest: bool, partition: Dataset, first_row: int) -> tuple[Ints, Ints, Ints]:
+    """The partition's bundles, with the last row of each and its number of rows."""
+    backwards = _bundles(partition, latest)[::-1]
+    bundles, from_end, counts = np.unique(backwards, True, return_counts=True)
+    return bundles, first_row + partition.n_rows - 1 - from_end, counts
 
 
-def _sparing_each_class(sample: Dataset, held: Ints) -> Ints:
+def _sparing_each_class(data: Dataset, held: Ints) -> Ints:
     """Give a bundle back to training for each class that would have no row there."""
-    by_piece = sample.each(partial(_survey_classes, held))
-    trained, labels, first_bundles = map(np.concatenate, zip(*by_piece, strict=True))
+    by_partition = data.each(partial(_survey_classes, held))
+    trained, labels, first_bundles = map(np.concatenate, zip(*by_partition, strict=True))
     labels, earliest = np.unique(labels, return_index=True)
     return np.setdiff1d(held, first_bundles[earliest][~np.isin(labels, trained)])
 
 
-def _survey_classes(held: Ints, piece: Dataset) -> tuple[Array, Array, Ints]:
-    """The classes that the piece has in training; all that it has, and the first bundle of each."""
-    bundles, (labels, firsts) = _bundles(piece, False), np.unique(piece.targets, return_index=True)
-    return np.unique(piece.targets[~np.isin(bundles, held)]), labels, bundles[firsts]
+def _survey_classes(held: Ints, partition: Dataset) -> tuple[Array, Array, Ints]:
+    """The classes that it has in training; all that it has, and the first bundle of each."""
+    bundles = _bundles(partition, False)
+    labels, firsts = np.unique(partition.targets, return_index=True)
+    return np.unique(partition.targets[~np.isin(bundles, held)]), labels, bundles[firsts]

@@ -62,9 +62,8 @@ def read_series(series: nw.Series, exact: bool) -> Values:
     if dtype == nw.Boolean and series.null_count():
         series = series.cast(nw.Float32)
     values = read_array(series.to_numpy())
-    return (
-        values._replace(kind="times with a zone") if getattr(dtype, "time_zone", None) else values
-    )
+    has_zone = getattr(dtype, "time_zone", None)
+    return values._replace(kind="times with a zone") if has_zone else values
 
 
 def read_array(array: Array) -> Values:
@@ -117,9 +116,8 @@ def _classify(distinct: Sequence[Any], codes: Ints, declared: bool) -> Values:
     kind = kinds.pop() if kinds else "nothing"
     # Times have an order, which serves better than categories whatever their type says.
     values, declared = [value for _, value in described], declared and kind in ("numbers", "text")
-    changed = (
-        v is not None and not isinstance(i, str) for i, v in zip(distinct, values, strict=True)
-    )
+    pairs = zip(distinct, values, strict=True)
+    changed = (value is not None and not isinstance(item, str) for item, value in pairs)
     return Values(kind, codes, values, declared, kind == "text" and any(changed))
 
 
@@ -145,10 +143,8 @@ def _describe(item: Any, declared: bool) -> tuple[Kind, Level | None]:
     if isinstance(item, dt.timedelta | np.timedelta64):
         return "durations", _seconds(np.array([np.timedelta64(item)])).item()
     if isinstance(item, dt.time):
-        return (
-            "times of day",
-            item.hour * 3600 + item.minute * 60 + item.second + item.microsecond / 1e6,
-        )
+        seconds = item.hour * 3600 + item.minute * 60 + item.second
+        return "times of day", seconds + item.microsecond / 1e6
     if isinstance(item, Integral | np.bool_):
         return "numbers", int(item)
     if isinstance(item, Real | Decimal):

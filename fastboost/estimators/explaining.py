@@ -109,12 +109,13 @@ class Explainable(Estimator):
         p.integer(2).check("grid_resolution", grid_resolution)
         _PERCENTILES.check("percentiles", percentiles)
         keys = [features] if isinstance(features, str) or not np.iterable(features) else features
-        columns = np.array([grids.find_column(model.schema, key) for key in keys])
+        columns = np.array([model.schema.position(key, "features") for key in keys])
         if not 1 <= len(set(columns)) == len(columns) <= 2:
             raise ValueError(
                 f"features must be one column, or two different ones; got {features!r}."
             )
-        custom = {grids.find_column(model.schema, k): v for k, v in (custom_values or {}).items()}
+        given = (custom_values or {}).items()
+        custom = {model.schema.position(key, "custom_values"): values for key, values in given}
         if custom.keys() - set(columns.tolist()):
             raise ValueError("custom_values has a column that is not among features.")
         (p.FINITE | p.NONE).check("offset", offset)

@@ -203,9 +203,7 @@ class GradientBoosting(CallbackSupportMixin, Explainable, GradientBoostingParame
     def _planned_model(self, plan: Any) -> Model | None:
         like = _model_in(plan, "plan")
         if like and (like.is_external or "n_members" not in like.record.chosen):
-            raise ValueError(
-                "plan must be gradient-boosted trees, of model format 2 or later."
-            )
+            raise ValueError("plan must be gradient-boosted trees, of model format 2 or later.")
         if like and (self.warm_start or self.estimator is not None):
             raise ValueError("plan cannot be given beside warm_start or an estimator.")
         return like

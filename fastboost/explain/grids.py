@@ -1,13 +1,12 @@
-"""Name columns, choose values of them, and give values back in the user's own terms."""
+"""Choose values of columns, and give them back in the user's own terms."""
 
 from collections.abc import Iterable
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from fastboost.arrays import Array, Floats
-from fastboost.data.schema import Column, Schema
+from fastboost.data.schema import Column
 from fastboost.data.table import Table
 from fastboost.data.values import Kind, read_array
 
@@ -17,18 +16,6 @@ _TIME_TYPES = {
     "durations": "m8[us]",
     "times of day": "m8[us]",
 }
-
-
-def find_column(schema: Schema, key: Any) -> int:
-    if isinstance(key, str) and key in (schema.labels or ()):
-        return (schema.labels or ()).index(key)
-    is_position = isinstance(key, Integral) and not isinstance(key, bool)
-    if is_position and 0 <= int(key) < schema.n_features:
-        return int(key)
-    raise ValueError(
-        f"The model has no column {key!r}. Give a name that it was fitted with, or a position "
-        f"from 0 to {schema.n_features - 1}."
-    )
 
 
 def column_values(table: Table, feature: int) -> Floats:

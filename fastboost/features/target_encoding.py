@@ -212,27 +212,28 @@ class _OrderedByCell(_OrderedByRow):
         return [Tally(keys, np.arange(len(keys)), terms) for keys, terms in merged]
 
 
-def residual_sizes(sample: Dataset) -> Floats:
+def residual_sizes(data: Dataset) -> Floats:
     """[output]: the sum of the absolute residuals."""
-    return sample.total(_sum_residual_sizes)
+    return data.total(_sum_residual_sizes)
 
 
-def _keys_of(piece: Dataset, pair: Pair) -> Ints:
-    keys = np.empty(piece.n_rows, np.int64)
-    _level_keys(piece.table.source, pair[0], pair[1], keys)
+def _keys_of(partition: Dataset, pair: Pair) -> Ints:
+    keys = np.empty(partition.n_rows, np.int64)
+    _level_keys(partition.table.source, pair[0], pair[1], keys)
     return keys
 
 
-def _blocks_of(seed: int, piece: Dataset, first_row: int) -> Ints:
+def _blocks_of(seed: int, partition: Dataset, first_row: int) -> Ints:
     """The early blocks are the shortest, as their rows have the least to go on."""
-    units = first_row + np.arange(piece.n_rows) if piece.groups is None else piece.groups
-    shares = np.empty(piece.n_rows)
+    groups = partition.groups
+    units = first_row + np.arange(partition.n_rows) if groups is None else groups
+    shares = np.empty(partition.n_rows)
     hash_keys(seed, units, shares)
     return np.minimum(_N_BLOCKS * np.sqrt(shares), _N_BLOCKS - 1).astype(np.int64)
 
 
-def _sum_residual_sizes(piece: Dataset) -> Array:
-    return exact_sums(np.abs(np.asarray(piece.residuals).T))
+def _sum_residual_sizes(partition: Dataset) -> Array:
+    return exact_sums(np.abs(np.asarray(partition.residuals).T))
 
 
 def _term_weights(partition: Dataset) -> Floats:
@@ -244,9 +245,10 @@ def _sum_term_weights(partition: Dataset) -> Any:
     return exact_sum(_term_weights(partition))
 
 
-def _terms(weight_unit: float, residual_unit: float, piece: Dataset) -> Floats:
-    residuals = np.asarray(piece.residuals).T / residual_unit
-    terms = np.vstack([np.ones(piece.n_rows), _term_weights(piece) / weight_unit, residuals])
+def _terms(weight_unit: float, residual_unit: float, partition: Dataset) -> Floats:
+    residuals = np.asarray(partition.residuals).T / residual_unit
+    weights = _term_weights(partition) / weight_unit
+    terms = np.vstack([np.ones(partition.n_rows), weights, residuals])
     return np.ascontiguousarray(np.rint(terms / _GRAIN) * _GRAIN)
 
 
@@ -275,23 +277,25 @@ def _running_means(
             out[row] = sums[levels[row], 0] / sums[levels[row], 1]
 
 
-def _keys(pairs: list[Pair], piece: Dataset) -> list[Ints]:
-    return [_keys_of(piece, pair) for pair in pairs]
+def _keys(pairs: list[Pair], partition: Dataset) -> list[Ints]:
+    return [_keys_of(partition, pair) for pair in pairs]
 
 
-def _cells(keys: dict[Pair, Ints], seed: int | None, first_row: int, piece: Dataset) -> list[Ints]:
+def _cells(
+    keys: dict[Pair, Ints], seed: int | None, first_row: int, partition: Dataset
+) -> list[Ints]:
     """Without a seed, they are validation rows."""
-    blocks = _N_BLOCKS if seed is None else _blocks_of(seed, piece, first_row)
-    places = (np.searchsorted(known, _keys_of(piece, pair)) for pair, known in keys.items())
+    blocks = _N_BLOCKS if seed is None else _blocks_of(seed, partition, first_row)
+    places = (np.searchsorted(known, _keys_of(partition, pair)) for pair, known in keys.items())
     return [own * _N_CODED_BLOCKS + blocks for own in places]
 
 
 def _sum_cells(
-    terms_of: Callable[[Dataset], Floats], is_training: bool, piece: Dataset, cells: Cells
+    terms_of: Callable[[Dataset], Floats], is_training: bool, partition: Dataset, cells: Cells
 ) -> list[Sums]:
-    terms = terms_of(piece)
+    terms = terms_of(partition)
     terms[1:] *= is_training  # but all rows count
-    return [_summed(codes, terms) for codes in cells(piece)]
+    return [_summed(codes, terms) for codes in cells(partition)]
 
 
 def _summed(codes: Ints, terms: Floats) -> Sums:

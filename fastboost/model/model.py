@@ -63,14 +63,8 @@ class Model:
     @property
     def feature_names(self) -> list[str]:
         own = self.schema.labels or [f"x{k}" for k in range(self.schema.n_features)]
-        return [
-            *own,
-            *(
-                name
-                for transform in self.transforms
-                for name in transform.names(own, self.n_outputs)
-            ),
-        ]
+        derived = (name for t in self.transforms for name in t.names(own, self.n_outputs))
+        return [*own, *derived]
 
     def table(self, X: Any, n_threads: int, caller: str, argument: str = "X") -> Table:
         """The forest's features."""
@@ -109,9 +103,8 @@ class Model:
         ranges = spans(table.n_rows, _ANSWERS_AT_ONCE // len(self.votes) + 1)
         parts = [table] if len(ranges) == 1 else (table.take(np.arange(*r)) for r in ranges)
         answers = (self.forest.predictions(part, n_threads) for part in parts)
-        return np.concatenate([weighted_medians(a, self.votes, n_threads) for a in answers])[
-            :, None
-        ]
+        medians = [weighted_medians(own, self.votes, n_threads) for own in answers]
+        return np.concatenate(medians)[:, None]
 
     def labels(self, probabilities: Floats) -> Array:
         """The most probable class of each row; with several labels, a 0 or 1 for each."""

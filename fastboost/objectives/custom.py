@@ -35,8 +35,9 @@ def _compiled(function: Callable[..., Any]) -> Callable[..., None]:
     return elementwise(formula, cache=False)  # the cache cannot see the user's source change
 
 
-def _largest_sizes(piece: Dataset) -> tuple[Any, Any]:
-    return abs(piece.targets).max(), 0 if piece.offsets is None else abs(piece.offsets).max()
+def _largest_sizes(partition: Dataset) -> tuple[Any, Any]:
+    offsets = partition.offsets
+    return abs(partition.targets).max(), 0 if offsets is None else abs(offsets).max()
 
 
 class Custom(Objective):

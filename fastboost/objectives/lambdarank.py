@@ -96,14 +96,14 @@ class LambdaRank(Objective, kind="ranker", name="lambdarank"):
     def best_constant(self, train: Dataset) -> Floats:
         return np.zeros(1)
 
-    def parameters(self, samples: list[Dataset]) -> Floats:
+    def parameters(self, datasets: list[Dataset]) -> Floats:
         return np.full((1, 2), float(min(self.options["ndcg_at"], 2**31)))
 
-    def block_starts(self, sample: Dataset, n_rows: int = 0) -> Ints:
-        return query_starts(sample)
+    def block_starts(self, data: Dataset, n_rows: int = 0) -> Ints:
+        return query_starts(data)
 
-    def total_weight(self, sample: Dataset) -> float:
-        return float(sample.row_weights[query_starts(sample)].sum())
+    def total_weight(self, data: Dataset) -> float:
+        return float(data.row_weights[query_starts(data)].sum())
 
 
 @shared

@@ -17,11 +17,11 @@ Metric = Callable[[Floats], float]  # of predictions or probabilities, as [row, 
 _DEVIANCE_POWERS = {"neg_mean_poisson_deviance": 1.0, "neg_mean_gamma_deviance": 2.0}
 
 
-def compiled_metric(name: str, sample: Dataset, objective: Objective) -> Metric | None:
+def compiled_metric(name: str, data: Dataset, objective: Objective) -> Metric | None:
     """None if there is no such metric for this kind of target."""
-    y, weights = sample.targets.astype(np.float64), sample.row_weights
+    y, weights = data.targets.astype(np.float64), data.row_weights
     if objective.has_queries:
-        return ndcg_of(sample, objective.options["ndcg_at"]) if name == "ndcg" else None
+        return ndcg_of(data, objective.options["ndcg_at"]) if name == "ndcg" else None
     if not objective.task.n_classes:
         return _regression_metric(
             name, np.ascontiguousarray(y.reshape(len(y), -1)), weights, objective
@@ -63,11 +63,11 @@ def _regression_metric(
     return by_name.get(name)
 
 
-def ndcg_of(sample: Dataset, cutoff: int) -> Metric:
-    """For a sample that `by_query` has ordered."""
-    bounds, weights = np.append(query_starts(sample), len(sample.targets)), sample.row_weights
+def ndcg_of(data: Dataset, cutoff: int) -> Metric:
+    """For rows that `by_query` has ordered."""
+    bounds, weights = np.append(query_starts(data), len(data.targets)), data.row_weights
     scratch, cutoff = np.empty((N_SCRATCH_ROWS, np.diff(bounds).max())), int(min(cutoff, 2**31))
-    return lambda p: ndcg(sample.targets, p[:, 0].copy(), weights, bounds, cutoff, scratch)
+    return lambda p: ndcg(data.targets, p[:, 0].copy(), weights, bounds, cutoff, scratch)
 
 
 def _mean_of(term: Callable[[float, float, float], float]) -> Callable[..., float]:

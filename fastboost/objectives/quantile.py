@@ -27,7 +27,7 @@ class Absolute(Objective, kind="regressor", name="absolute_error"):
         super().__init__(task)
         self.leaf_quantiles = np.full(task.n_targets, 0.5)
 
-    def parameters(self, samples: list[Dataset]) -> Floats:
+    def parameters(self, datasets: list[Dataset]) -> Floats:
         return np.ones((self.n_outputs, 2))
 
     def best_constant(self, train: Dataset) -> Floats:
@@ -54,5 +54,5 @@ class Quantile(Absolute, kind="regressor", name="quantile"):
         else:
             raise ValueError(f"Several quantiles need one target, but y has {task.n_targets}.")
 
-    def parameters(self, samples: list[Dataset]) -> Floats:
+    def parameters(self, datasets: list[Dataset]) -> Floats:
         return np.column_stack([1 - self.leaf_quantiles, self.leaf_quantiles])

@@ -53,13 +53,13 @@ class Poisson(Objective, kind="regressor", name="poisson"):
             raise ValueError("y is 0 in every training row, but this loss predicts above 0.")
         return np.log(means)
 
-    def least_loss(self, sample: Dataset) -> float:
-        y, power = by_column(sample.targets), self._power
+    def least_loss(self, data: Dataset) -> float:
+        y, power = by_column(data.targets), self._power
         if power in (1, 2):
             losses = y - xlogy(y, y) if power == 1 else 1 + np.log(y)
         else:
             losses = y ** (2 - power) / ((2 - power) * (power - 1))
-        return float(np.average(losses.mean(axis=0), weights=sample.weights))
+        return float(np.average(losses.mean(axis=0), weights=data.weights))
 
     def hessian_unit(self, train: Dataset) -> float:
         return float(mean(train).min()) ** (2 - self._power)
@@ -78,5 +78,5 @@ class Tweedie(Poisson, kind="regressor", name="tweedie"):
         super().__init__(task)
         self._power = float(self.options["power"])
 
-    def parameters(self, samples: list[Dataset]) -> Floats:
+    def parameters(self, datasets: list[Dataset]) -> Floats:
         return np.full((self.n_outputs, 2), (1 - self._power, 2 - self._power))

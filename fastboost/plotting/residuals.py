@@ -1,7 +1,6 @@
 """What a boosted regressor has still to explain, round by round."""
 
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -9,7 +8,6 @@ from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
 from fastboost.arrays import Array, Floats
-from fastboost.data.schema import Schema
 from fastboost.data.targets import read_numbers
 from fastboost.estimators.adaboost import AdaBoostRegressor
 from fastboost.estimators.gradient_boosting import GradientBoostingRegressor
@@ -51,7 +49,9 @@ class ResidualDisplay(Panels):
         schema = shown.schema
         if feature is None and (schema.n_features > 1 or schema.is_categorical[0]):
             return cls(rounds, y - predictions, y, "Target").plot(ax)
-        position = _position(schema, 0 if feature is None else feature)
+        position = schema.position(0 if feature is None else feature, "feature")
+        if schema.is_categorical[position]:
+            raise ValueError(f"feature {feature!r} is categorical, so it has no axis to lie along.")
         x, name = display.read_column(model, X, position), display.column_name(schema, position)
         kind = schema.columns[position].kind if position in schema.columns else "numbers"
         if kind in ("dates", "times with a zone"):
@@ -71,18 +71,3 @@ class ResidualDisplay(Panels):
         if self.x.dtype.kind == "M":  # whole dates would overlap in so narrow a panel
             ticks = AutoDateLocator(minticks=2, maxticks=6)
             ax.xaxis.set(major_locator=ticks, major_formatter=ConciseDateFormatter(ticks))
-
-
-def _position(schema: Schema, feature: Any) -> int:
-    if isinstance(feature, str) and schema.labels and feature in schema.labels:
-        position = schema.labels.index(feature)
-    elif isinstance(feature, Integral) and 0 <= int(feature) < schema.n_features:
-        position = int(feature)
-    else:
-        raise ValueError(
-            f"feature must be the name of a column of the fit, or an index below "
-            f"{schema.n_features}; got {feature!r}."
-        )
-    if schema.is_categorical[position]:
-        raise ValueError(f"feature {feature!r} is categorical, so it has no axis to lie along.")
-    return position

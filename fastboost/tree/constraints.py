@@ -1,7 +1,6 @@
 """Monotonic and interaction constraints on a growing tree."""
 
 from collections.abc import Iterable, Mapping
-from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -103,7 +102,7 @@ def read_constraints(monotonic: Any, interactions: Any, schema: Schema) -> Const
         )
     groups = np.zeros((len(interactions) + 1, schema.n_features), np.bool_)
     for group, features in zip(groups, interactions, strict=False):
-        group[[_position(feature, schema, "interaction_cst") for feature in features]] = True
+        group[[schema.position(feature, "interaction_cst") for feature in features]] = True
     groups[-1] = ~groups.any(axis=0)  # the features in no group form one more
     return Constraints(directions, groups)
 
@@ -123,7 +122,7 @@ def _directions(monotonic: Any, schema: Schema) -> Ints | None:
         )
     directions = np.zeros(schema.n_features, np.int64)
     for feature, direction in monotonic.items():
-        position = _position(feature, schema, "monotonic_cst")
+        position = schema.position(feature, "monotonic_cst")
         if direction and schema.is_categorical[position]:
             raise ValueError(f"monotonic_cst orders feature {feature!r}, which is categorical.")
         directions[position] = direction
@@ -132,12 +131,3 @@ def _directions(monotonic: Any, schema: Schema) -> Ints | None:
 
 def _is_list(value: Any) -> bool:
     return isinstance(value, Iterable) and hasattr(value, "__len__") and not isinstance(value, str)
-
-
-def _position(feature: Any, schema: Schema, parameter: str) -> int:
-    if isinstance(feature, str) and feature in (schema.labels or ()):
-        return (schema.labels or ()).index(feature)
-    is_index = isinstance(feature, Integral) and not isinstance(feature, bool)
-    if is_index and 0 <= feature < schema.n_features:
-        return int(feature)
-    raise ValueError(f"{parameter} has the feature {feature!r}, which X does not have.")

@@ -357,7 +357,7 @@ def test_partial_dependence_on_dates_long_grids_and_sparse_rows():
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"features": "d"}, "no column 'd'"),
+        ({"features": "d"}, "'d', which X does not have"),
         ({"features": [0, "a"]}, "two different"),
         ({"features": []}, "one column"),
         ({"features": 0, "percentiles": (0.9, 0.1)}, "percentiles"),

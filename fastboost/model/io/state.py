@@ -62,12 +62,8 @@ def checksum(state: State) -> int:
 
 
 def to_state(model: Model) -> State:
-    schema, record, classes, calibration = (
-        model.schema,
-        model.record,
-        model.classes,
-        model.calibration,
-    )
+    schema, record = model.schema, model.record
+    classes, calibration = model.classes, model.calibration
     arrays = _forest_arrays(model.forest)
     for k, transform in enumerate(model.transforms):
         arrays |= _named(f"transform.{k}", _fields(transform.columns) | transform.state())
@@ -175,11 +171,8 @@ def _forest_arrays(forest: Forest) -> dict[str, Array]:
 
 
 def _calibration_arrays(calibration: Calibration) -> dict[str, Array]:
-    arrays, scale = (
-        {"scores": calibration.scores, "coverages": calibration.coverages},
-        calibration.scale,
-    )
-    if scale:
+    arrays = {"scores": calibration.scores, "coverages": calibration.coverages}
+    if scale := calibration.scale:
         arrays["leans"] = scale.leans
     if scale and scale.forest:
         arrays |= {"base": scale.forest.base, **_forest_arrays(scale.forest)}
@@ -255,10 +248,8 @@ def _packed_trees(read: Read) -> PackedTrees:
         return found
 
     roots, first_output, level_sets = (read(name, kind) for name, kind in _TREE_FIELDS.items())
-    tests, gains = (
-        _records(lambda name, kind: read(f"tests.{name}", kind), TEST),
-        read("gain", "<f4"),
-    )
+    tests = _records(lambda name, kind: read(f"tests.{name}", kind), TEST)
+    gains = read("gain", "<f4")
     n_leaves = len(gains) + len(first_output)
     left, numbers = counts("left", len(gains) + n_leaves), counts("test", len(gains))
     _check_roots(roots, len(first_output), len(left))

@@ -116,8 +116,8 @@ def _classify(distinct: Sequence[Any], codes: Ints, declared: bool) -> Values:
     kind = kinds.pop() if kinds else "nothing"
     # Times have an order, which serves better than categories whatever their type says.
     values, declared = [value for _, value in described], declared and kind in ("numbers", "text")
-    pairs = zip(distinct, values, strict=True)
-    changed = (value is not None and not isinstance(item, str) for item, value in pairs)
+    both = zip(distinct, values, strict=True)
+    changed = (value is not None and not isinstance(item, str) for item, value in both)
     return Values(kind, codes, values, declared, kind == "text" and any(changed))
 
 

@@ -361,3 +361,13 @@ def test_the_simulated_kernels_compile_for_a_real_gpu(monkeypatch, tmp_path):
     (tmp_path / "launches").write_bytes(pickle.dumps([(*k, kind) for k, kind in launches.items()]))
     built = run_without_a_gpu(ROOT / "tests" / "gpus.py", tmp_path / "launches")
     assert built.count("True") == len(launches) > 10
+
+
+def test_going_on_from_a_model():
+    X, y = table()
+    initial = GradientBoostingRegressor(**SETTINGS).fit(X, y)
+    cpu, gpu = (
+        GradientBoostingRegressor(**SETTINGS, device=device).fit(rows, y, init_model=initial)
+        for device, rows in [("cpu", X), ("cuda", gpu_array(X))]
+    )
+    assert_array_equal(gpu.predict(X), cpu.predict(X))

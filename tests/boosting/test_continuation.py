@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 from kept_models import FIXTURES, table
 from numpy.testing import assert_allclose, assert_array_equal, assert_equal
+from scipy import sparse
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LinearRegression
 from tables import classes, plain
@@ -117,6 +118,24 @@ def test_any_fit_goes_on_from_any_other(task, earlier, later, tmp_path):
     if later == "plain":
         assert loss_of(model) == pytest.approx(model.history_["train_loss"][-1])
     check_is_a_model(model, rows, tmp_path / "model")
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"line_search": True},
+        {"loss": "absolute_error"},
+        {"loss": lambda y, raw: (raw - y, np.ones_like(y))},
+        {"monotonic_cst": {0: 1}},
+    ],
+    ids=lambda settings: "-".join(settings),
+)
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_so_they_are_with_weights_and_other_settings(form, settings):
+    (X, y), weights = plain(), np.arange(500) % 3
+    arguments, make = (form(X * (X > 0)), y, weights), partial(Regressor, **settings)
+    model = make(n_estimators=3).fit(*arguments, init_model=make(n_estimators=3).fit(*arguments))
+    assert_allclose(model.predict(X), make(n_estimators=6).fit(*arguments).predict(X), atol=1e-6)
 
 
 def test_the_cases_have_derived_columns_and_vector_leaves():

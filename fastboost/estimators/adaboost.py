@@ -120,7 +120,8 @@ class AdaBoostClassifier(BoostedClassifier, AdaBoost, public="fastboost"):
     estimator : classifier, default=None
         The learner, in place of `max_depth` and `criterion`. A plain decision tree is compiled.
     max_depth : int, default=1
-        Stumps are exact; deeper trees, and those fitted to a resample, split between bins.
+        The most splits from a tree's root to a leaf. Stumps are exact; deeper trees, and those
+        fitted to a resample, split between bins.
     criterion : "gini" or "error", default="gini"
         What a split minimises: Gini impurity, as in scikit-learn, or the weighted error.
     resample : bool, default=False
@@ -137,8 +138,9 @@ class AdaBoostClassifier(BoostedClassifier, AdaBoost, public="fastboost"):
         The share or number of rows to set aside when stopping early without `X_val`.
     n_iter_no_change : int, default=20
         Rounds without improvement before an early stop.
-    categorical_features : "from_dtype", None, or list of names, indices or booleans
-        Numeric columns to treat as unordered categories. Text always is.
+    categorical_features : "from_dtype", None or list, default="from_dtype"
+        Numeric columns to treat as unordered categories: by default those of a categorical type,
+        or else a list of names, indices or booleans. Text always is.
     device : {"cpu", "cuda"}, default="cpu"
         Where to fit, and to predict large batches. A machine without a GPU still predicts.
     n_jobs : int, default=None
@@ -226,7 +228,7 @@ class AdaBoostRegressor(Regressor, AdaBoost, public="fastboost"):
     estimator : regressor, default=None
         The learner, in place of `max_depth`. A plain decision tree is compiled.
     max_depth : int, default=3
-        Of each tree; at most 16.
+        The most splits from a tree's root to a leaf; at most 16.
     loss : "linear", "square" or "exponential", default="linear"
         Of each row's error as a share of the largest.
     resample : bool, default=True
@@ -243,8 +245,9 @@ class AdaBoostRegressor(Regressor, AdaBoost, public="fastboost"):
         The share or number of rows to set aside when stopping early without `X_val`.
     n_iter_no_change : int, default=20
         Rounds without improvement before an early stop.
-    categorical_features : "from_dtype", None, or list of names, indices or booleans
-        Numeric columns to treat as unordered categories. Text always is.
+    categorical_features : "from_dtype", None or list, default="from_dtype"
+        Numeric columns to treat as unordered categories: by default those of a categorical type,
+        or else a list of names, indices or booleans. Text always is.
     n_jobs : int, default=None
         Threads; by default, every core that the process may use. It never changes the model.
     random_state : int or RandomState, default=None
@@ -277,6 +280,7 @@ class AdaBoostRegressor(Regressor, AdaBoost, public="fastboost"):
     loss: str = parameter("linear", p.one_of(*ROW_LOSSES))
 
     def predict(self, X: Any) -> Floats:
+        """The weighted median of the learners' predictions, as (rows,)."""
         return fitted_model(self).predict(features_of(self, X), None, threads_of(self))[:, 0]
 
     def staged_predict(self, X: Any) -> Iterator[Floats]:

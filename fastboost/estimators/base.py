@@ -45,6 +45,7 @@ class Estimator(BaseEstimator, Parameters):
 
     @property
     def n_features_in_(self) -> int:
+        """The number of columns of X at fit."""
         return fitted_model(self).schema.n_features
 
     @property
@@ -56,6 +57,7 @@ class Estimator(BaseEstimator, Parameters):
 
     @property
     def is_categorical_(self) -> Bools:
+        """For each column, whether the fit took it as unordered categories."""
         return fitted_model(self).schema.is_categorical.copy()
 
     @property
@@ -203,10 +205,12 @@ class Regressor(RegressorMixin, Calibratable):
 class Classifier(ClassifierMixin, Calibratable):
     @property
     def classes_(self) -> Array:
+        """The class labels, sorted; with several labels, the numbers of y's columns."""
         return np.array(fitted_model(self).classes)
 
     @property
     def n_classes_(self) -> int:
+        """The length of `classes_`."""
         return len(self.classes_)
 
     def predict_proba(self, X: Any) -> Floats:
@@ -214,6 +218,7 @@ class Classifier(ClassifierMixin, Calibratable):
         return fitted_model(self).output.apply(self._scores(X))
 
     def predict_log_proba(self, X: Any) -> Floats:
+        """The natural logarithm of `predict_proba`."""
         with np.errstate(divide="ignore"):
             return np.log(self.predict_proba(X))
 
@@ -247,6 +252,7 @@ class BoostedClassifier(Classifier):
         return fitted_model(self).output.apply(self._scores(X, offset))
 
     def predict_log_proba(self, X: Any, *, offset: Any = None) -> Floats:
+        """The natural logarithm of `predict_proba`."""
         with np.errstate(divide="ignore"):
             return np.log(self.predict_proba(X, offset=offset))
 

@@ -95,6 +95,10 @@ class GradientBoosting(CallbackSupportMixin, Explainable, GradientBoostingParame
 
         Parameters
         ----------
+        X : frame, array or sparse matrix of shape (rows, columns)
+            It may hold missing values, and if it is dense, text, categories and dates.
+        y : array-like of shape (rows,) or (rows, targets)
+            Classes, 0/1 labels or numbers; for a ranker, relevance.
         sample_weight : array-like, optional
             Acts as a repeat count.
         offset : array-like, optional
@@ -146,10 +150,12 @@ class GradientBoosting(CallbackSupportMixin, Explainable, GradientBoostingParame
 
     @property
     def n_iter_(self) -> int:
+        """The rounds in the model."""
         return fitted_model(self).forest.n_rounds
 
     @property
     def n_trees_per_iteration_(self) -> int:
+        """For each bagged booster, one for each output, or one in all with vector leaves."""
         return fitted_model(self).forest.trees_per_round
 
     @property
@@ -306,17 +312,17 @@ class GradientBoostingClassifier(BoostedClassifier, GradientBoosting, public="fa
     n_estimators : int or "auto", default="auto"
         Rounds. "auto" finds them on rows that it sets aside, averages several fits, and chooses
         every other "auto" from the data. With a number, `early_stopping=False` or `warm_start`,
-        the fit is one plain model, and each "auto" takes the value in brackets; here (100).
-    learning_rate : float or "auto" (0.1)
-        Scales each leaf's Newton step.
-    max_leaf_nodes : int, None or "auto" (31)
-        Trees grow leaf-wise, up to this many. None means the limit, 65,536.
+        the fit is one plain model, and each "auto" takes its plain value: here, 100.
+    learning_rate : float or "auto", default="auto"
+        Scales each leaf's Newton step. The plain value is 0.1.
+    max_leaf_nodes : int, None or "auto", default="auto"
+        The most leaves in a tree. None means the limit, 65,536. The plain value is 31.
     max_depth : int or None, default=None
-        It does not lift `max_leaf_nodes`.
-    min_samples_leaf : int or "auto" (20)
-        It counts rows, whatever their weight.
-    l2_regularization : float or "auto" (0.0)
-        Added to each leaf's sum of hessians.
+        The most splits from a tree's root to a leaf. It does not lift `max_leaf_nodes`.
+    min_samples_leaf : int or "auto", default="auto"
+        The fewest training rows in a leaf, whatever their weight. The plain value is 20.
+    l2_regularization : float or "auto", default="auto"
+        Added to each leaf's sum of hessians. The plain value is 0.
     l1_regularization : float, default=0.0
         Taken from the size of each leaf's sum of gradients.
     min_split_gain : float, default=0.0
@@ -328,19 +334,22 @@ class GradientBoostingClassifier(BoostedClassifier, GradientBoosting, public="fa
         must not rise.
     interaction_cst : "pairwise", "no_interactions" or list of lists, default=None
         Groups of features, by name or index, that a branch may combine. The rest form a group.
-    max_features : float or "auto" (1.0)
-        The share of the features that each node chooses from.
-    splitter : "best", "random" or "auto" ("best")
-        Try every cut of a numeric feature, or one at random.
-    derived_columns : bool or "auto" (False)
+    max_features : float or "auto", default="auto"
+        The share of the features that each node chooses from. The plain value is 1.0.
+    splitter : "best", "random" or "auto", default="auto"
+        Try every cut of a numeric feature, or one at random. The plain value is "best".
+    derived_columns : bool or "auto", default="auto"
         Add target encodings of categories, and the pairs of columns that pay in a trial fit.
+        The plain value is False.
     subsample : float or "auto", default=1.0
         The chance that a row takes part in a round. "auto" speeds a large table up: each tree is
         shaped by rows drawn by the size of their gradients, and its leaves are set from all.
-    max_bins : int or "auto" (255)
-        For each numeric feature; missing values have a bin of their own.
-    categorical_features : "from_dtype", None, or list of names, indices or booleans
-        Numeric columns to treat as unordered categories. Text always is.
+    max_bins : int or "auto", default="auto"
+        The most ranges that a numeric feature's values are grouped into; splits fall between
+        them. Missing values have a bin of their own. The plain value is 255.
+    categorical_features : "from_dtype", None or list, default="from_dtype"
+        Numeric columns to treat as unordered categories: by default those of a categorical type,
+        or else a list of names, indices or booleans. Text always is.
     init : None or "zero", default=None
         Start from the best constant, or from 0.
     line_search : bool, default=False
@@ -350,15 +359,15 @@ class GradientBoostingClassifier(BoostedClassifier, GradientBoosting, public="fa
     early_stopping : "auto" or bool, default="auto"
         Stop when the validation loss stalls, and keep the best round. "auto" does so if
         `n_estimators` is "auto", or if `fit` is given `X_val`.
-    validation_fraction : float, int, None or "auto" (0.1)
+    validation_fraction : float, int, None or "auto", default="auto"
         The share or number of rows to set aside when stopping early without `X_val`. None
-        watches the training loss.
+        watches the training loss. The plain value is 0.1.
     validation_split : {"random", "latest"}, default="random"
         Which rows to set aside. Either way, `groups` stay whole.
     scoring : "loss", a scorer's name or a callable, default="loss"
         What early stopping watches. A callable takes (estimator, X, y); higher is better.
-    n_iter_no_change : int or "auto" (10)
-        Rounds without improvement before an early stop.
+    n_iter_no_change : int or "auto", default="auto"
+        Rounds without improvement before an early stop. The plain value is 10.
     tol : "auto" or float, default="auto"
         The least fall in loss that counts. "auto" is 1e-7, times the initial loss if below 1.
     warm_start : bool, default=False
@@ -432,17 +441,17 @@ class GradientBoostingRegressor(Regressor, GradientBoosting, public="fastboost")
     n_estimators : int or "auto", default="auto"
         Rounds. "auto" finds them on rows that it sets aside, averages several fits, and chooses
         every other "auto" from the data. With a number, `early_stopping=False` or `warm_start`,
-        the fit is one plain model, and each "auto" takes the value in brackets; here (100).
-    learning_rate : float or "auto" (0.1)
-        Scales each leaf's Newton step.
-    max_leaf_nodes : int, None or "auto" (31)
-        Trees grow leaf-wise, up to this many. None means the limit, 65,536.
+        the fit is one plain model, and each "auto" takes its plain value: here, 100.
+    learning_rate : float or "auto", default="auto"
+        Scales each leaf's Newton step. The plain value is 0.1.
+    max_leaf_nodes : int, None or "auto", default="auto"
+        The most leaves in a tree. None means the limit, 65,536. The plain value is 31.
     max_depth : int or None, default=None
-        It does not lift `max_leaf_nodes`.
-    min_samples_leaf : int or "auto" (20)
-        It counts rows, whatever their weight.
-    l2_regularization : float or "auto" (0.0)
-        Added to each leaf's sum of hessians.
+        The most splits from a tree's root to a leaf. It does not lift `max_leaf_nodes`.
+    min_samples_leaf : int or "auto", default="auto"
+        The fewest training rows in a leaf, whatever their weight. The plain value is 20.
+    l2_regularization : float or "auto", default="auto"
+        Added to each leaf's sum of hessians. The plain value is 0.
     l1_regularization : float, default=0.0
         Taken from the size of each leaf's sum of gradients.
     min_split_gain : float, default=0.0
@@ -454,19 +463,22 @@ class GradientBoostingRegressor(Regressor, GradientBoosting, public="fastboost")
         must not rise.
     interaction_cst : "pairwise", "no_interactions" or list of lists, default=None
         Groups of features, by name or index, that a branch may combine. The rest form a group.
-    max_features : float or "auto" (1.0)
-        The share of the features that each node chooses from.
-    splitter : "best", "random" or "auto" ("best")
-        Try every cut of a numeric feature, or one at random.
-    derived_columns : bool or "auto" (False)
+    max_features : float or "auto", default="auto"
+        The share of the features that each node chooses from. The plain value is 1.0.
+    splitter : "best", "random" or "auto", default="auto"
+        Try every cut of a numeric feature, or one at random. The plain value is "best".
+    derived_columns : bool or "auto", default="auto"
         Add target encodings of categories, and the pairs of columns that pay in a trial fit.
+        The plain value is False.
     subsample : float or "auto", default=1.0
         The chance that a row takes part in a round. "auto" speeds a large table up: each tree is
         shaped by rows drawn by the size of their gradients, and its leaves are set from all.
-    max_bins : int or "auto" (255)
-        For each numeric feature; missing values have a bin of their own.
-    categorical_features : "from_dtype", None, or list of names, indices or booleans
-        Numeric columns to treat as unordered categories. Text always is.
+    max_bins : int or "auto", default="auto"
+        The most ranges that a numeric feature's values are grouped into; splits fall between
+        them. Missing values have a bin of their own. The plain value is 255.
+    categorical_features : "from_dtype", None or list, default="from_dtype"
+        Numeric columns to treat as unordered categories: by default those of a categorical type,
+        or else a list of names, indices or booleans. Text always is.
     init : None or "zero", default=None
         Start from the best constant, or from 0.
     line_search : bool, default=False
@@ -476,15 +488,15 @@ class GradientBoostingRegressor(Regressor, GradientBoosting, public="fastboost")
     early_stopping : "auto" or bool, default="auto"
         Stop when the validation loss stalls, and keep the best round. "auto" does so if
         `n_estimators` is "auto", or if `fit` is given `X_val`.
-    validation_fraction : float, int, None or "auto" (0.1)
+    validation_fraction : float, int, None or "auto", default="auto"
         The share or number of rows to set aside when stopping early without `X_val`. None
-        watches the training loss.
+        watches the training loss. The plain value is 0.1.
     validation_split : {"random", "latest"}, default="random"
         Which rows to set aside. Either way, `groups` stay whole.
     scoring : "loss", a scorer's name or a callable, default="loss"
         What early stopping watches. A callable takes (estimator, X, y); higher is better.
-    n_iter_no_change : int or "auto" (10)
-        Rounds without improvement before an early stop.
+    n_iter_no_change : int or "auto", default="auto"
+        Rounds without improvement before an early stop. The plain value is 10.
     tol : "auto" or float, default="auto"
         The least fall in loss that counts. "auto" is 1e-7, times the initial loss if below 1.
     warm_start : bool, default=False
@@ -588,17 +600,17 @@ class GradientBoostingRanker(GradientBoosting, public="fastboost"):
     n_estimators : int or "auto", default="auto"
         Rounds. "auto" finds them on rows that it sets aside, averages several fits, and chooses
         every other "auto" from the data. With a number, `early_stopping=False` or `warm_start`,
-        the fit is one plain model, and each "auto" takes the value in brackets; here (100).
-    learning_rate : float or "auto" (0.1)
-        Scales each leaf's Newton step.
-    max_leaf_nodes : int, None or "auto" (31)
-        Trees grow leaf-wise, up to this many. None means the limit, 65,536.
+        the fit is one plain model, and each "auto" takes its plain value: here, 100.
+    learning_rate : float or "auto", default="auto"
+        Scales each leaf's Newton step. The plain value is 0.1.
+    max_leaf_nodes : int, None or "auto", default="auto"
+        The most leaves in a tree. None means the limit, 65,536. The plain value is 31.
     max_depth : int or None, default=None
-        It does not lift `max_leaf_nodes`.
-    min_samples_leaf : int or "auto" (20)
-        It counts rows, whatever their weight.
-    l2_regularization : float or "auto" (0.0)
-        Added to each leaf's sum of hessians.
+        The most splits from a tree's root to a leaf. It does not lift `max_leaf_nodes`.
+    min_samples_leaf : int or "auto", default="auto"
+        The fewest training rows in a leaf, whatever their weight. The plain value is 20.
+    l2_regularization : float or "auto", default="auto"
+        Added to each leaf's sum of hessians. The plain value is 0.
     l1_regularization : float, default=0.0
         Taken from the size of each leaf's sum of gradients.
     min_split_gain : float, default=0.0
@@ -610,19 +622,22 @@ class GradientBoostingRanker(GradientBoosting, public="fastboost"):
         must not rise.
     interaction_cst : "pairwise", "no_interactions" or list of lists, default=None
         Groups of features, by name or index, that a branch may combine. The rest form a group.
-    max_features : float or "auto" (1.0)
-        The share of the features that each node chooses from.
-    splitter : "best", "random" or "auto" ("best")
-        Try every cut of a numeric feature, or one at random.
-    derived_columns : bool or "auto" (False)
+    max_features : float or "auto", default="auto"
+        The share of the features that each node chooses from. The plain value is 1.0.
+    splitter : "best", "random" or "auto", default="auto"
+        Try every cut of a numeric feature, or one at random. The plain value is "best".
+    derived_columns : bool or "auto", default="auto"
         Add target encodings of categories, and the pairs of columns that pay in a trial fit.
+        The plain value is False.
     subsample : float or "auto", default=1.0
         The chance that a row takes part in a round. "auto" speeds a large table up: each tree is
         shaped by rows drawn by the size of their gradients, and its leaves are set from all.
-    max_bins : int or "auto" (255)
-        For each numeric feature; missing values have a bin of their own.
-    categorical_features : "from_dtype", None, or list of names, indices or booleans
-        Numeric columns to treat as unordered categories. Text always is.
+    max_bins : int or "auto", default="auto"
+        The most ranges that a numeric feature's values are grouped into; splits fall between
+        them. Missing values have a bin of their own. The plain value is 255.
+    categorical_features : "from_dtype", None or list, default="from_dtype"
+        Numeric columns to treat as unordered categories: by default those of a categorical type,
+        or else a list of names, indices or booleans. Text always is.
     init : None or "zero", default=None
         Start from the best constant, or from 0.
     line_search : bool, default=False
@@ -632,15 +647,15 @@ class GradientBoostingRanker(GradientBoosting, public="fastboost"):
     early_stopping : "auto" or bool, default="auto"
         Stop when the validation loss stalls, and keep the best round. "auto" does so if
         `n_estimators` is "auto", or if `fit` is given `X_val`.
-    validation_fraction : float, int, None or "auto" (0.1)
+    validation_fraction : float, int, None or "auto", default="auto"
         The share or number of rows to set aside when stopping early without `X_val`. None
-        watches the training loss.
+        watches the training loss. The plain value is 0.1.
     validation_split : {"random", "latest"}, default="random"
         Which rows to set aside. Either way, `groups` stay whole.
     scoring : "loss", a scorer's name or a callable, default="loss"
         What early stopping watches. A callable takes (estimator, X, y); higher is better.
-    n_iter_no_change : int or "auto" (10)
-        Rounds without improvement before an early stop.
+    n_iter_no_change : int or "auto", default="auto"
+        Rounds without improvement before an early stop. The plain value is 10.
     tol : "auto" or float, default="auto"
         The least fall in loss that counts. "auto" is 1e-7, times the initial loss if below 1.
     warm_start : bool, default=False

@@ -35,6 +35,7 @@ class Cart(Explainable, CartParameters):
 
     @property
     def n_outputs_(self) -> int:
+        """The number of columns of y."""
         return 1 if fitted_model(self).output is SHARES else self._model.n_outputs
 
     def __sklearn_tags__(self) -> Any:
@@ -91,12 +92,14 @@ class DecisionTree(Cart):
         return sparse.csr_matrix((np.ones(cells.shape[1], np.int64), tuple(cells)), shape)
 
     def get_depth(self) -> int:
+        """The most splits from the root to a leaf."""
         left, level, depth = fitted_model(self).forest.trees.nodes["left"], np.zeros(1, int), 0
         while len(children := left[level][left[level] > 0]):
             level, depth = np.append(children, children + 1), depth + 1
         return depth
 
     def get_n_leaves(self) -> int:
+        """The number of leaves."""
         return (len(fitted_model(self).forest.trees.nodes) + 1) // 2
 
     @property
@@ -200,17 +203,18 @@ class DecisionTreeClassifier(Classifier, DecisionTree, public="fastboost"):
     splitter : "best" or "random", default="best"
         Try every cut of a feature, or one at random.
     max_depth, max_leaf_nodes : int or None, default=None
-        With a limit on leaves, the tree grows leaf-wise.
+        The most splits from root to leaf, and the most leaves. The latter grows leaf-wise.
     min_samples_split, min_samples_leaf : int or float, default=2 and 1
-        Rows, whatever their weight, or a share of them.
+        The fewest rows to split, and in a leaf, whatever their weight; or a share of all rows.
     min_weight_fraction_leaf, min_impurity_decrease : float, default=0.0
         As in scikit-learn.
-    max_features : int, float, "sqrt", "log2" or None
+    max_features : int, float, "sqrt", "log2" or None, default=None
         How many features each node draws.
     ccp_alpha : float, default=0.0
         The price of a leaf, in cost-complexity pruning.
-    categorical_features : "from_dtype", None, or list of names, indices or booleans
-        Numeric columns to treat as unordered categories. Text always is.
+    categorical_features : "from_dtype", None or list, default="from_dtype"
+        Numeric columns to treat as unordered categories: by default those of a categorical type,
+        or else a list of names, indices or booleans. Text always is.
     n_jobs : int, default=None
         Threads; by default, every core that the process may use. It never changes the model.
     random_state : int or RandomState, default=None
@@ -247,17 +251,18 @@ class DecisionTreeRegressor(CartRegressor, DecisionTree, public="fastboost"):
     splitter : "best" or "random", default="best"
         Try every cut of a feature, or one at random.
     max_depth, max_leaf_nodes : int or None, default=None
-        With a limit on leaves, the tree grows leaf-wise.
+        The most splits from root to leaf, and the most leaves. The latter grows leaf-wise.
     min_samples_split, min_samples_leaf : int or float, default=2 and 1
-        Rows, whatever their weight, or a share of them.
+        The fewest rows to split, and in a leaf, whatever their weight; or a share of all rows.
     min_weight_fraction_leaf, min_impurity_decrease : float, default=0.0
         As in scikit-learn.
-    max_features : int, float, "sqrt", "log2" or None
+    max_features : int, float, "sqrt", "log2" or None, default=None
         How many features each node draws.
     ccp_alpha : float, default=0.0
         The price of a leaf, in cost-complexity pruning.
-    categorical_features : "from_dtype", None, or list of names, indices or booleans
-        Numeric columns to treat as unordered categories. Text always is.
+    categorical_features : "from_dtype", None or list, default="from_dtype"
+        Numeric columns to treat as unordered categories: by default those of a categorical type,
+        or else a list of names, indices or booleans. Text always is.
     n_jobs : int, default=None
         Threads; by default, every core that the process may use. It never changes the model.
     random_state : int or RandomState, default=None
@@ -307,17 +312,18 @@ class RandomForestClassifier(Classifier, RandomForest, public="fastboost"):
     class_weight : "balanced", "balanced_subsample" or dict, default=None
         Multiplies the weights of each class's rows.
     max_depth, max_leaf_nodes : int or None, default=None
-        With a limit on leaves, the tree grows leaf-wise.
+        The most splits from root to leaf, and the most leaves. The latter grows leaf-wise.
     min_samples_split, min_samples_leaf : int or float, default=2 and 1
-        Rows, whatever their weight, or a share of them.
+        The fewest rows to split, and in a leaf, whatever their weight; or a share of all rows.
     min_weight_fraction_leaf, min_impurity_decrease : float, default=0.0
         As in scikit-learn.
-    max_features : int, float, "sqrt", "log2" or None
+    max_features : int, float, "sqrt", "log2" or None, default="sqrt"
         How many features each node draws.
     ccp_alpha : float, default=0.0
         The price of a leaf, in cost-complexity pruning.
-    categorical_features : "from_dtype", None, or list of names, indices or booleans
-        Numeric columns to treat as unordered categories. Text always is.
+    categorical_features : "from_dtype", None or list, default="from_dtype"
+        Numeric columns to treat as unordered categories: by default those of a categorical type,
+        or else a list of names, indices or booleans. Text always is.
     n_jobs : int, default=None
         Threads; by default, every core that the process may use. It never changes the model.
     random_state : int or RandomState, default=None
@@ -378,17 +384,18 @@ class RandomForestRegressor(CartRegressor, RandomForest, public="fastboost"):
     criterion : "squared_error", "friedman_mse" or "poisson", default="squared_error"
         What a split minimises.
     max_depth, max_leaf_nodes : int or None, default=None
-        With a limit on leaves, the tree grows leaf-wise.
+        The most splits from root to leaf, and the most leaves. The latter grows leaf-wise.
     min_samples_split, min_samples_leaf : int or float, default=2 and 1
-        Rows, whatever their weight, or a share of them.
+        The fewest rows to split, and in a leaf, whatever their weight; or a share of all rows.
     min_weight_fraction_leaf, min_impurity_decrease : float, default=0.0
         As in scikit-learn.
-    max_features : int, float, "sqrt", "log2" or None
+    max_features : int, float, "sqrt", "log2" or None, default=1.0
         How many features each node draws.
     ccp_alpha : float, default=0.0
         The price of a leaf, in cost-complexity pruning.
-    categorical_features : "from_dtype", None, or list of names, indices or booleans
-        Numeric columns to treat as unordered categories. Text always is.
+    categorical_features : "from_dtype", None or list, default="from_dtype"
+        Numeric columns to treat as unordered categories: by default those of a categorical type,
+        or else a list of names, indices or booleans. Text always is.
     n_jobs : int, default=None
         Threads; by default, every core that the process may use. It never changes the model.
     random_state : int or RandomState, default=None

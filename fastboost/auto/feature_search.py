@@ -26,8 +26,8 @@ _NOISY = 0.15  # as `Trial.carried`
 def usual_features(sample: Dataset, is_free: Bools) -> FeatureSet:
     """Target encoding, with counts, takes the place of each column that has many levels.
 
-    A tree that chose sets of so many levels would mostly learn noise. Columns of ids are left as
-    they are, and so are the least telling of very many.
+    A tree that chose sets of so many levels would mostly learn noise. Columns whose levels seldom
+    repeat are left as they are, and so are the least telling of very many.
     """
     outputs, wide = _encoded_outputs(sample), many_level_features(sample.schema, is_free)
     if len(wide) > (most := _MOST_ENCODINGS // (len(outputs) + 1)):
@@ -35,7 +35,14 @@ def usual_features(sample: Dataset, is_free: Bools) -> FeatureSet:
         wide = np.sort(wide[np.argsort(-strengths, kind="stable")[:most]])
     encoding = TargetEncoding.of((k, k, output) for k in wide for output in (*outputs, COUNT))
     replaced = wide if len(outputs) == np.asarray(sample.residuals).shape[1] else wide[:0]
-    return FeatureSet(np.setdiff1d(np.arange(sample.schema.n_features), replaced)).plus(encoding)
+    return FeatureSet(np.setdiff1d(_without_ids(sample.schema), replaced)).plus(encoding)
+
+
+def _without_ids(schema: Schema) -> Ints:
+    """A category in which no level repeats offers no split, and would only dilute the draws."""
+    everything = np.arange(schema.n_features)
+    ids = [k for k, column in schema.columns.items() if column.new_share == 1]
+    return np.setdiff1d(everything, ids) if len(ids) < len(everything) else everything
 
 
 def many_level_features(schema: Schema, is_free: Bools) -> Ints:
@@ -61,7 +68,7 @@ def search_features(trials: Trials, is_free: Bools, may_pair: bool) -> tuple[Fea
 
 def _with_levels(trials: Trials, best: FeatureSet, leader: Trial) -> tuple[FeatureSet, Trial]:
     """Bring encoded columns back where they clearly help: a level may change others' effects."""
-    everything = np.arange(trials.sample.table.n_features)
+    everything = _without_ids(trials.sample.schema)
     if len(replaced := np.setdiff1d(everything, best.own)) == 0:
         return best, leader
     whole = trials.run(best._replace(own=everything))

@@ -227,8 +227,8 @@ class Fit:
 
 def check_warm_start(earlier: Model, fit: Fit) -> None:
     earlier.check_can_grow(fit.plan.choices.n_estimators, fit.seen[0])
-    was = Choices(**earlier.record.chosen)
-    is_plain = was.n_members == 1 and not (was.vector_leaves or earlier.transforms)
+    shape = earlier.forest.trees_per_round, earlier.forest.stored.values.shape[1]
+    is_plain = (earlier.is_external or shape == (earlier.n_outputs, 1)) and not earlier.transforms
     if not is_plain or fit.plan.choices.derived_columns:
         raise ValueError(
             "A warm start needs one plain model without derived columns. To add rounds to any "

@@ -1,5 +1,6 @@
 """Go on from any boosted model: its scores become offsets, and the new trees follow its own."""
 
+import copy
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -22,8 +23,8 @@ def as_initial(model: Model, objective: Objective, has_offsets: bool) -> Model:
             "init_model must be a sum of boosted trees: gradient boosting's, or an "
             "AdaBoostClassifier's."
         )
-    model = replace(model, needs_offset=model.needs_offset or has_offsets)
-    forest, output = model.forest, objective.output
+    forest, output = copy.copy(model.forest), objective.output  # so that its own stays packed
+    model = replace(model, forest=forest, needs_offset=model.needs_offset or has_offsets)
     if model.output.is_binary and output.is_binary:  # log odds, or half of them
         factor = model.output.scale / output.scale
         return replace(model, forest=forest.with_outputs_scaled(np.array([factor])), output=output)
@@ -34,12 +35,8 @@ def as_initial(model: Model, objective: Objective, has_offsets: bool) -> Model:
 
 def with_initial_scores(data: Dataset, initial: Model, n_threads: int) -> Dataset:
     initial.check_offsets(data.offsets)
-    work = partial(
-        _with_scores_as_offsets,
-        initial.forest,
-        initial.transforms,
-        n_threads if data.is_local else 1,
-    )
+    n_threads = n_threads if data.is_local else 1
+    work = partial(_with_scores_as_offsets, initial.forest, initial.transforms, n_threads)
     return data.changed(work, reads_table=True)
 
 
@@ -80,9 +77,8 @@ def _without_base(forest: Forest) -> Forest:
     trees, values = forest.trees, forest.trees.values.copy()
     for tree in np.unique(trees.first_output, return_index=True)[1]:
         nodes, first = slice(*trees.roots[tree : tree + 2]), trees.first_output[tree]
-        values[nodes] += forest.base[first : first + values.shape[1]] * (
-            trees.nodes["left"][nodes, None] == 0
-        )
+        is_leaf = trees.nodes["left"][nodes, None] == 0
+        values[nodes] += is_leaf * forest.base[first : first + values.shape[1]]
     return replace(forest, base=0 * forest.base, trees=trees._replace(values=values))
 
 
@@ -90,23 +86,19 @@ def _reshaped(forest: Forest, per_round: int, width: int) -> Forest:
     """With empty trees up to so many a round, and with so many outputs in each leaf."""
     trees = forest.trees
     if trees.values.shape[1] < width:
-        values, outputs = (
-            np.zeros((len(trees.nodes), width)),
-            trees.first_output.repeat(np.diff(trees.roots)),
-        )
+        values = np.zeros((len(trees.nodes), width))
+        outputs = trees.first_output.repeat(np.diff(trees.roots))
         values[np.arange(len(values)), outputs] = trees.values[:, 0]
         trees = trees._replace(values=values, first_output=0 * trees.first_output)
     if forest.trees_per_round == per_round:
         return replace(forest, trees=trees)
-    empty = Trees(
-        np.zeros(1, NODE),
-        np.zeros((1, width)),
-        np.arange(2),
-        np.zeros(1, np.int64),
-        trees.level_sets[:0],
-    )
-    empty.nodes["n_rows"] = 1
+    leaf = np.zeros(1, NODE)
+    leaf["n_rows"] = 1
+    empty = Trees(leaf, np.zeros((1, width)), np.arange(2), np.arange(1), trees.level_sets[:0])
     order = np.full((forest.n_rounds, per_round), forest.n_trees)
     order[:, : forest.trees_per_round] = np.arange(forest.n_trees).reshape(forest.n_rounds, -1)
     padded = replace(forest, trees=TreeList(trees, empty).finish(), trees_per_round=per_round)
-    return padded.reordered(order.ravel())
+    padded = padded.reordered(order.ravel())
+    # The outputs take turns, as in any other forest; LightGBM's format relies on that.
+    padded.trees.first_output[:] = np.arange(padded.n_trees) % (len(forest.base) // width)
+    return padded

@@ -95,6 +95,10 @@ class GradientBoosting(CallbackSupportMixin, Explainable, GradientBoostingParame
 
         Parameters
         ----------
+        X : frame, array or sparse matrix of shape (rows, columns)
+            It may hold missing values, and if it is dense, text, categories and dates.
+        y : array-like of shape (rows,) or (rows, targets)
+            Classes, 0/1 labels or numbers; for a ranker, relevance.
         sample_weight : array-like, optional
             Acts as a repeat count.
         offset : array-like, optional
@@ -117,28 +121,15 @@ class GradientBoosting(CallbackSupportMixin, Explainable, GradientBoostingParame
         (p.CALLABLE | p.NONE).check("callback", callback)
         kept = checkpoint and Checkpoint(checkpoint, self._file_header(), self.checkpoint_interval)
         resumed = kept.model if kept else None
-        warm = (
-            self._model
-            if self.warm_start and not resumed and self.__sklearn_is_fitted__()
-            else None
-        )
+        is_warm = self.warm_start and self.__sklearn_is_fitted__()
+        earlier = resumed or (self._model if is_warm else None)
+        initial = self._initial_model(init_model, goes_on=bool(kept or earlier))
+        like = self._planned_model(plan)
         arguments = [
             Arguments(X, y, sample_weight, offset, groups),
             Arguments(X_val, y_val, sample_weight_val, offset_val, groups_val, "_val"),
         ]
-        initial, like = _model_in(init_model, "init_model"), _model_in(plan, "plan")
-        if initial and (kept or warm or self.estimator is not None):
-            raise ValueError(
-                "init_model cannot be given beside a checkpoint, a warm start or an estimator."
-            )
-        if like and (
-            self.warm_start or self.estimator is not None or "n_members" not in like.record.chosen
-        ):
-            raise ValueError(
-                "plan must be a gradient boosting model, for a fit of trees without warm_start."
-            )
         with self._opened(arguments) as (reader, arguments):
-            earlier = resumed or warm
             data, validation, objective = self._read(reader, arguments, earlier or initial)
             setup = Setup.of(data, self, objective, backend, earlier)
             fit = self._prepare(data, validation, setup, earlier, initial, like)
@@ -159,10 +150,12 @@ class GradientBoosting(CallbackSupportMixin, Explainable, GradientBoostingParame
 
     @property
     def n_iter_(self) -> int:
+        """The rounds in the model."""
         return fitted_model(self).forest.n_rounds
 
     @property
     def n_trees_per_iteration_(self) -> int:
+        """For each bagged booster, one for each output, or one in all with vector leaves."""
         return fitted_model(self).forest.trees_per_round
 
     @property
@@ -201,11 +194,25 @@ class GradientBoosting(CallbackSupportMixin, Explainable, GradientBoostingParame
         if checkpoint is None:
             warn_unused(self, "fit is given no checkpoint", "checkpoint_interval")
         simplest = Task(1, 2 * (self._kind == "classifier"), self._loss_options())
-        check_backend(
-            backend := self._backend(),
-            backend_needs(self, make_objective(self._kind, self.loss, simplest)),
-        )
+        backend, objective = self._backend(), make_objective(self._kind, self.loss, simplest)
+        check_backend(backend, backend_needs(self, objective))
         return backend
+
+    def _initial_model(self, init_model: Any, goes_on: bool) -> Model | None:
+        initial = _model_in(init_model, "init_model")
+        if initial and (goes_on or self.estimator is not None):
+            raise ValueError(
+                "init_model cannot be given beside a checkpoint, a warm start or an estimator."
+            )
+        return initial
+
+    def _planned_model(self, plan: Any) -> Model | None:
+        like = _model_in(plan, "plan")
+        if like and (like.is_external or "n_members" not in like.record.chosen):
+            raise ValueError("plan must be gradient-boosted trees, of model format 2 or later.")
+        if like and (self.warm_start or self.estimator is not None):
+            raise ValueError("plan cannot be given beside warm_start or an estimator.")
+        return like
 
     def _loss_options(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self._loss_parameters}
@@ -235,7 +242,7 @@ class GradientBoosting(CallbackSupportMixin, Explainable, GradientBoostingParame
         seed = earlier.record.seed if earlier else 0
         if initial:
             initial = as_initial(initial, setup.objective, data.offsets is not None)
-            setup = replace(setup, from_zero=True)
+            setup = replace(setup, from_zero=True, first_round=initial.forest.n_rounds)
             data = with_initial_scores(data, initial, setup.n_threads)
             validation = validation and with_initial_scores(validation, initial, setup.n_threads)
         plan = make_plan(data, validation is not None, setup, seed, like)
@@ -305,17 +312,17 @@ class GradientBoostingClassifier(BoostedClassifier, GradientBoosting, public="fa
     n_estimators : int or "auto", default="auto"
         Rounds. "auto" finds them on rows that it sets aside, averages several fits, and chooses
         every other "auto" from the data. With a number, `early_stopping=False` or `warm_start`,
-        the fit is one plain model, and each "auto" takes the value in brackets; here (100).
-    learning_rate : float or "auto" (0.1)
-        Scales each leaf's Newton step.
-    max_leaf_nodes : int, None or "auto" (31)
-        Trees grow leaf-wise, up to this many. None means the limit, 65,536.
+        the fit is one plain model, and each "auto" takes its plain value: here, 100.
+    learning_rate : float or "auto", default="auto"
+        Scales each leaf's Newton step. The plain value is 0.1.
+    max_leaf_nodes : int, None or "auto", default="auto"
+        The most leaves in a tree. None means the limit, 65,536. The plain value is 31.
     max_depth : int or None, default=None
-        It does not lift `max_leaf_nodes`.
-    min_samples_leaf : int or "auto" (20)
-        It counts rows, whatever their weight.
-    l2_regularization : float or "auto" (0.0)
-        Added to each leaf's sum of hessians.
+        The most splits from a tree's root to a leaf. It does not lift `max_leaf_nodes`.
+    min_samples_leaf : int or "auto", default="auto"
+        The fewest training rows in a leaf, whatever their weight. The plain value is 20.
+    l2_regularization : float or "auto", default="auto"
+        Added to each leaf's sum of hessians. The plain value is 0.
     l1_regularization : float, default=0.0
         Taken from the size of each leaf's sum of gradients.
     min_split_gain : float, default=0.0
@@ -327,19 +334,22 @@ class GradientBoostingClassifier(BoostedClassifier, GradientBoosting, public="fa
         must not rise.
     interaction_cst : "pairwise", "no_interactions" or list of lists, default=None
         Groups of features, by name or index, that a branch may combine. The rest form a group.
-    max_features : float or "auto" (1.0)
-        The share of the features that each node chooses from.
-    splitter : "best", "random" or "auto" ("best")
-        Try every cut of a numeric feature, or one at random.
-    derived_columns : bool or "auto" (False)
+    max_features : float or "auto", default="auto"
+        The share of the features that each node chooses from. The plain value is 1.0.
+    splitter : "best", "random" or "auto", default="auto"
+        Try every cut of a numeric feature, or one at random. The plain value is "best".
+    derived_columns : bool or "auto", default="auto"
         Add target encodings of categories, and the pairs of columns that pay in a trial fit.
+        The plain value is False.
     subsample : float or "auto", default=1.0
         The chance that a row takes part in a round. "auto" speeds a large table up: each tree is
         shaped by rows drawn by the size of their gradients, and its leaves are set from all.
-    max_bins : int or "auto" (255)
-        For each numeric feature; missing values have a bin of their own.
-    categorical_features : "from_dtype", None, or list of names, indices or booleans
-        Numeric columns to treat as unordered categories. Text always is.
+    max_bins : int or "auto", default="auto"
+        The most ranges that a numeric feature's values are grouped into; splits fall between
+        them. Missing values have a bin of their own. The plain value is 255.
+    categorical_features : "from_dtype", None or list, default="from_dtype"
+        Numeric columns to treat as unordered categories: by default those of a categorical type,
+        or else a list of names, indices or booleans. Text always is.
     init : None or "zero", default=None
         Start from the best constant, or from 0.
     line_search : bool, default=False
@@ -349,15 +359,15 @@ class GradientBoostingClassifier(BoostedClassifier, GradientBoosting, public="fa
     early_stopping : "auto" or bool, default="auto"
         Stop when the validation loss stalls, and keep the best round. "auto" does so if
         `n_estimators` is "auto", or if `fit` is given `X_val`.
-    validation_fraction : float, int, None or "auto" (0.1)
+    validation_fraction : float, int, None or "auto", default="auto"
         The share or number of rows to set aside when stopping early without `X_val`. None
-        watches the training loss.
+        watches the training loss. The plain value is 0.1.
     validation_split : {"random", "latest"}, default="random"
         Which rows to set aside. Either way, `groups` stay whole.
     scoring : "loss", a scorer's name or a callable, default="loss"
         What early stopping watches. A callable takes (estimator, X, y); higher is better.
-    n_iter_no_change : int or "auto" (10)
-        Rounds without improvement before an early stop.
+    n_iter_no_change : int or "auto", default="auto"
+        Rounds without improvement before an early stop. The plain value is 10.
     tol : "auto" or float, default="auto"
         The least fall in loss that counts. "auto" is 1e-7, times the initial loss if below 1.
     warm_start : bool, default=False
@@ -431,17 +441,17 @@ class GradientBoostingRegressor(Regressor, GradientBoosting, public="fastboost")
     n_estimators : int or "auto", default="auto"
         Rounds. "auto" finds them on rows that it sets aside, averages several fits, and chooses
         every other "auto" from the data. With a number, `early_stopping=False` or `warm_start`,
-        the fit is one plain model, and each "auto" takes the value in brackets; here (100).
-    learning_rate : float or "auto" (0.1)
-        Scales each leaf's Newton step.
-    max_leaf_nodes : int, None or "auto" (31)
-        Trees grow leaf-wise, up to this many. None means the limit, 65,536.
+        the fit is one plain model, and each "auto" takes its plain value: here, 100.
+    learning_rate : float or "auto", default="auto"
+        Scales each leaf's Newton step. The plain value is 0.1.
+    max_leaf_nodes : int, None or "auto", default="auto"
+        The most leaves in a tree. None means the limit, 65,536. The plain value is 31.
     max_depth : int or None, default=None
-        It does not lift `max_leaf_nodes`.
-    min_samples_leaf : int or "auto" (20)
-        It counts rows, whatever their weight.
-    l2_regularization : float or "auto" (0.0)
-        Added to each leaf's sum of hessians.
+        The most splits from a tree's root to a leaf. It does not lift `max_leaf_nodes`.
+    min_samples_leaf : int or "auto", default="auto"
+        The fewest training rows in a leaf, whatever their weight. The plain value is 20.
+    l2_regularization : float or "auto", default="auto"
+        Added to each leaf's sum of hessians. The plain value is 0.
     l1_regularization : float, default=0.0
         Taken from the size of each leaf's sum of gradients.
     min_split_gain : float, default=0.0
@@ -453,19 +463,22 @@ class GradientBoostingRegressor(Regressor, GradientBoosting, public="fastboost")
         must not rise.
     interaction_cst : "pairwise", "no_interactions" or list of lists, default=None
         Groups of features, by name or index, that a branch may combine. The rest form a group.
-    max_features : float or "auto" (1.0)
-        The share of the features that each node chooses from.
-    splitter : "best", "random" or "auto" ("best")
-        Try every cut of a numeric feature, or one at random.
-    derived_columns : bool or "auto" (False)
+    max_features : float or "auto", default="auto"
+        The share of the features that each node chooses from. The plain value is 1.0.
+    splitter : "best", "random" or "auto", default="auto"
+        Try every cut of a numeric feature, or one at random. The plain value is "best".
+    derived_columns : bool or "auto", default="auto"
         Add target encodings of categories, and the pairs of columns that pay in a trial fit.
+        The plain value is False.
     subsample : float or "auto", default=1.0
         The chance that a row takes part in a round. "auto" speeds a large table up: each tree is
         shaped by rows drawn by the size of their gradients, and its leaves are set from all.
-    max_bins : int or "auto" (255)
-        For each numeric feature; missing values have a bin of their own.
-    categorical_features : "from_dtype", None, or list of names, indices or booleans
-        Numeric columns to treat as unordered categories. Text always is.
+    max_bins : int or "auto", default="auto"
+        The most ranges that a numeric feature's values are grouped into; splits fall between
+        them. Missing values have a bin of their own. The plain value is 255.
+    categorical_features : "from_dtype", None or list, default="from_dtype"
+        Numeric columns to treat as unordered categories: by default those of a categorical type,
+        or else a list of names, indices or booleans. Text always is.
     init : None or "zero", default=None
         Start from the best constant, or from 0.
     line_search : bool, default=False
@@ -475,15 +488,15 @@ class GradientBoostingRegressor(Regressor, GradientBoosting, public="fastboost")
     early_stopping : "auto" or bool, default="auto"
         Stop when the validation loss stalls, and keep the best round. "auto" does so if
         `n_estimators` is "auto", or if `fit` is given `X_val`.
-    validation_fraction : float, int, None or "auto" (0.1)
+    validation_fraction : float, int, None or "auto", default="auto"
         The share or number of rows to set aside when stopping early without `X_val`. None
-        watches the training loss.
+        watches the training loss. The plain value is 0.1.
     validation_split : {"random", "latest"}, default="random"
         Which rows to set aside. Either way, `groups` stay whole.
     scoring : "loss", a scorer's name or a callable, default="loss"
         What early stopping watches. A callable takes (estimator, X, y); higher is better.
-    n_iter_no_change : int or "auto" (10)
-        Rounds without improvement before an early stop.
+    n_iter_no_change : int or "auto", default="auto"
+        Rounds without improvement before an early stop. The plain value is 10.
     tol : "auto" or float, default="auto"
         The least fall in loss that counts. "auto" is 1e-7, times the initial loss if below 1.
     warm_start : bool, default=False
@@ -535,10 +548,7 @@ class GradientBoostingRegressor(Regressor, GradientBoosting, public="fastboost")
 
     def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[Floats]:
         """`predict` after each round."""
-        return (
-            squeezed(fitted_model(self).output.apply(scores))
-            for scores in self._staged_scores(X, offset)
-        )
+        return map(squeezed, map(fitted_model(self).output.apply, self._staged_scores(X, offset)))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """R^2; for several quantiles, the mean share of pinball loss that they explain."""
@@ -590,17 +600,17 @@ class GradientBoostingRanker(GradientBoosting, public="fastboost"):
     n_estimators : int or "auto", default="auto"
         Rounds. "auto" finds them on rows that it sets aside, averages several fits, and chooses
         every other "auto" from the data. With a number, `early_stopping=False` or `warm_start`,
-        the fit is one plain model, and each "auto" takes the value in brackets; here (100).
-    learning_rate : float or "auto" (0.1)
-        Scales each leaf's Newton step.
-    max_leaf_nodes : int, None or "auto" (31)
-        Trees grow leaf-wise, up to this many. None means the limit, 65,536.
+        the fit is one plain model, and each "auto" takes its plain value: here, 100.
+    learning_rate : float or "auto", default="auto"
+        Scales each leaf's Newton step. The plain value is 0.1.
+    max_leaf_nodes : int, None or "auto", default="auto"
+        The most leaves in a tree. None means the limit, 65,536. The plain value is 31.
     max_depth : int or None, default=None
-        It does not lift `max_leaf_nodes`.
-    min_samples_leaf : int or "auto" (20)
-        It counts rows, whatever their weight.
-    l2_regularization : float or "auto" (0.0)
-        Added to each leaf's sum of hessians.
+        The most splits from a tree's root to a leaf. It does not lift `max_leaf_nodes`.
+    min_samples_leaf : int or "auto", default="auto"
+        The fewest training rows in a leaf, whatever their weight. The plain value is 20.
+    l2_regularization : float or "auto", default="auto"
+        Added to each leaf's sum of hessians. The plain value is 0.
     l1_regularization : float, default=0.0
         Taken from the size of each leaf's sum of gradients.
     min_split_gain : float, default=0.0
@@ -612,19 +622,22 @@ class GradientBoostingRanker(GradientBoosting, public="fastboost"):
         must not rise.
     interaction_cst : "pairwise", "no_interactions" or list of lists, default=None
         Groups of features, by name or index, that a branch may combine. The rest form a group.
-    max_features : float or "auto" (1.0)
-        The share of the features that each node chooses from.
-    splitter : "best", "random" or "auto" ("best")
-        Try every cut of a numeric feature, or one at random.
-    derived_columns : bool or "auto" (False)
+    max_features : float or "auto", default="auto"
+        The share of the features that each node chooses from. The plain value is 1.0.
+    splitter : "best", "random" or "auto", default="auto"
+        Try every cut of a numeric feature, or one at random. The plain value is "best".
+    derived_columns : bool or "auto", default="auto"
         Add target encodings of categories, and the pairs of columns that pay in a trial fit.
+        The plain value is False.
     subsample : float or "auto", default=1.0
         The chance that a row takes part in a round. "auto" speeds a large table up: each tree is
         shaped by rows drawn by the size of their gradients, and its leaves are set from all.
-    max_bins : int or "auto" (255)
-        For each numeric feature; missing values have a bin of their own.
-    categorical_features : "from_dtype", None, or list of names, indices or booleans
-        Numeric columns to treat as unordered categories. Text always is.
+    max_bins : int or "auto", default="auto"
+        The most ranges that a numeric feature's values are grouped into; splits fall between
+        them. Missing values have a bin of their own. The plain value is 255.
+    categorical_features : "from_dtype", None or list, default="from_dtype"
+        Numeric columns to treat as unordered categories: by default those of a categorical type,
+        or else a list of names, indices or booleans. Text always is.
     init : None or "zero", default=None
         Start from the best constant, or from 0.
     line_search : bool, default=False
@@ -634,15 +647,15 @@ class GradientBoostingRanker(GradientBoosting, public="fastboost"):
     early_stopping : "auto" or bool, default="auto"
         Stop when the validation loss stalls, and keep the best round. "auto" does so if
         `n_estimators` is "auto", or if `fit` is given `X_val`.
-    validation_fraction : float, int, None or "auto" (0.1)
+    validation_fraction : float, int, None or "auto", default="auto"
         The share or number of rows to set aside when stopping early without `X_val`. None
-        watches the training loss.
+        watches the training loss. The plain value is 0.1.
     validation_split : {"random", "latest"}, default="random"
         Which rows to set aside. Either way, `groups` stay whole.
     scoring : "loss", a scorer's name or a callable, default="loss"
         What early stopping watches. A callable takes (estimator, X, y); higher is better.
-    n_iter_no_change : int or "auto" (10)
-        Rounds without improvement before an early stop.
+    n_iter_no_change : int or "auto", default="auto"
+        Rounds without improvement before an early stop. The plain value is 10.
     tol : "auto" or float, default="auto"
         The least fall in loss that counts. "auto" is 1e-7, times the initial loss if below 1.
     warm_start : bool, default=False

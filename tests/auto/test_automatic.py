@@ -90,7 +90,7 @@ def test_a_column_of_ids_gets_no_importance_and_costs_no_accuracy(effort):
     without = model.fit(frame, y).score(new, truth)
     model.fit(frame.assign(id=[f"row {k}" for k in range(1000)]), y)
     assert model.feature_importances_[-1] == 0
-    assert model.score(new.assign(id="new"), truth) > without - 0.01
+    assert model.score(new.assign(id="new"), truth) == pytest.approx(without, abs=1e-6)
 
 
 @pytest.mark.parametrize("grouped", [False, True])

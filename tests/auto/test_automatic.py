@@ -240,9 +240,14 @@ def test_constraints_hold():
 def test_every_loss_learns_with_weights_and_offsets(loss):
     (X, y), rng = shop(700), np.random.default_rng(0)
     offset, weights = rng.uniform(0, 0.2, 700), rng.integers(0, 3, 700)
-    model = GradientBoostingRegressor(**with_quantile(loss, [0.3, 0.7]), effort=1, random_state=0)
-    model.fit(X, np.exp(y / 3), weights, offset=offset)
-    assert model.score(X, np.exp(y / 3), weights, offset=offset) > 0.3
+    new, truth = shop(3000, seed=1)
+    default, plain_model = (
+        GradientBoostingRegressor(**with_quantile(loss, [0.3, 0.7]), **settings)
+        .fit(X, np.exp(y / 3), weights, offset=offset)
+        .score(new, np.exp(truth / 3), offset=0.1)
+        for settings in ({"effort": 1}, MATCHED)
+    )
+    assert default > plain_model + 0.1 > 0.2  # over six seeds, the least lead of any loss is 0.13
 
 
 def test_a_loss_that_reports_no_value_gets_the_plain_model():

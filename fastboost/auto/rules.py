@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from fastboost.boosting.parameters import LEVEL_ROWS, Choices
 from fastboost.parameters import is_auto
 
-FEWEST_VALIDATED_ROWS = 24
+FEWEST_VALIDATED_ROWS = 32
 _HELD_OUT_ROWS = 400, 30_000  # what one booster should have at least, and needs at most
 _MODEL_BYTES = 2**30  # what the rounds that are allowed could come to
 _SMALL_TABLE_ROWS = 20_000  # with fewer, bins cost more time than rows do

@@ -6,7 +6,7 @@ import pytest
 
 from fastboost.auto.rules import TableProfile, for_trial, for_unvalidated, for_validated, n_regrown
 
-SIZES = [24, 300, 5000, 20_000, 300_000, 10**7, 10**9]
+SIZES = [32, 300, 5000, 20_000, 300_000, 10**7, 10**9]
 
 
 def chosen(n_rows=10_000, effort=2, rate="auto", **profile):

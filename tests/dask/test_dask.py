@@ -135,7 +135,7 @@ AUTOMATIC = {"learning_rate": 1.0, "n_iter_no_change": 2, "max_leaf_nodes": 6}
 
 def test_the_automatic_fit_has_the_same_members_and_columns():
     model = check(GradientBoostingRegressor(**AUTOMATIC), X, Y, sample_weight=WEIGHTS)
-    assert model.chosen_["n_members"] == 4
+    assert model.chosen_["n_members"] == 8
     assert {"mean(item)", "count(town)"} < set(model.chosen_["derived_columns"])
 
 

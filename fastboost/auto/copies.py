@@ -19,6 +19,7 @@ from fastboost.data.table import DenseTable, Table, varies
 _SURVEYED_ROWS = 2**17  # those with the lowest hashes stand for the rest
 _SAMPLED_ROWS, _SAMPLED_FEATURES = 2**13, 512
 _FEWEST_ORIGINALS, _ORIGINALS_SEEN = 16, 1000
+_ID_RATE = 1e-4  # the most collisions that an id or a timestamp has
 _LEAST_TWINS = 0.02  # of the rows
 _MOST_DISSENT = 0.05  # of the twins, whose target is not that of most of them
 _CLEARLY_MANY, _WIDENED_FEATURES = 30, 100
@@ -50,7 +51,7 @@ def find_twins(data: Dataset) -> Twins | None:
     """In all features; or but for ids; or but for ids and categories, which may be added later."""
     sample = data.take(even_sample(data.n_rows, _SAMPLED_ROWS)).gathered().table
     everything, rates = np.arange(sample.n_features), _collision_rates(sample)
-    no_id = rates > rates.min()
+    no_id = rates > min(rates.min(), _ID_RATE)
     subsets = everything, everything[no_id], everything[(rates > 0) & ~sample.is_categorical]
     distinct = {features.tobytes(): features for features in subsets if len(features)}
     twins = next(filter(None, (_twins_in(data, features) for features in distinct.values())), None)

@@ -110,6 +110,8 @@ def _is_automatic(data: Dataset, setup: Setup) -> bool:
     may_stop = params.early_stopping and params.validation_fraction is not None
     if params.warm_start or params.estimator is not None:
         return False
+    if objective.has_queries and data.groups is None:  # all rows are then one query
+        return False
     if not (is_auto(params.n_estimators) and may_stop and rows_differ(data)):
         return False
     return (

@@ -9,7 +9,6 @@ from fastboost.parameters import is_auto
 FEWEST_VALIDATED_ROWS = 32
 _HELD_OUT_ROWS = 400, 30_000  # what one booster should have at least, and needs at most
 _MODEL_BYTES = 2**30  # what the rounds that are allowed could come to
-_SMALL_TABLE_ROWS = 20_000  # with fewer, bins cost more time than rows do
 
 
 class Effort(NamedTuple):
@@ -20,7 +19,7 @@ class Effort(NamedTuple):
 
 
 _EFFORTS = {
-    1: Effort(200, 0.15, 31, {_SMALL_TABLE_ROWS: 2, math.inf: 1}),
+    1: Effort(200, 0.15, 31, {20_000: 2, math.inf: 1}),
     2: Effort(1500, 0.1, 255, {5000: 8, 50_000: 4, 500_000: 2, math.inf: 1}),
     3: Effort(4000, 0.05, 255, {500_000: 8, math.inf: 2}),
 }
@@ -57,8 +56,7 @@ def for_validated(level: int, rate: Any, profile: TableProfile) -> Choices:
     # No leaf is surer of itself than one event more would make it.
     l2_rows = max(40 if is_noisy else 15, 0 if profile.is_softmax else n_rows / n_events)
     # Leaves that are quantiles have no L2 to damp a wild row, and their gradients are only signs,
-    # which do not tell a coarse cut how far it is off.
-    is_coarse = profile.tail is None
+    # which do not tell a random cut how far it is off.
     if profile.tail is not None:
         leaf_rows = max(min(20, n_rows // 10), min(round(1.5 / profile.tail), n_rows // 3))
     held_share = min(max(_HELD_OUT_ROWS[0] / min(n_rows, 10 * n_events), 0.06), 0.12)
@@ -69,8 +67,7 @@ def for_validated(level: int, rate: Any, profile: TableProfile) -> Choices:
         min_samples_leaf=max(round(leaf_rows * profile.n_copies), 1),
         l2_regularization=l2_rows * profile.hessian,
         max_features=0.5 if is_noisy else 0.6,
-        max_bins=127 if is_coarse and n_rows < _SMALL_TABLE_ROWS else 255,
-        splitter="mixed" if is_coarse and n_members > 1 else "best",
+        splitter="mixed" if profile.tail is None and n_members > 1 else "best",
         derived_columns=True,
         validation_fraction=min(held_share, _HELD_OUT_ROWS[1] / n_rows),
         n_iter_no_change=min(max(round(2 / rate * (2 if profile.is_softmax else 1)), 10), 200),

@@ -63,8 +63,8 @@ def test_copies_are_found_though_a_join_added_a_column(n_values):
 
 
 def test_a_lookup_table_is_not_taken_for_copies():
-    hours = np.arange(6000)[:, None] % 120
-    y = np.random.default_rng(0).normal(size=120)[hours[:, 0] // 2]
+    hours = np.arange(6000)[:, None] % 168
+    y = np.random.default_rng(0).normal(size=168)[hours[:, 0] // 2]
     assert GradientBoostingRegressor().fit(hours, y).score(hours, y) > 0.99
 
 

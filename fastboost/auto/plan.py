@@ -24,6 +24,7 @@ from fastboost.parameters import draw_seed, is_auto
 from fastboost.tree.constraints import Constraints
 
 _LEAST_CLIPPED_TAIL = 0.02  # a quantile that is further out may be one of the wild values
+_FEWEST_ROBUST_ROWS = 200
 _FEWEST_SEARCHED_ROWS = 250
 _SEARCHED_ROWS = 30_000, 120_000  # the usual number, and the most for columns of many levels
 _ROWS_PER_LEVEL = 50
@@ -128,15 +129,21 @@ def _with_rows_studied(plan: FitPlan, data: Dataset, setup: Setup) -> FitPlan:
         plan = replace(plan, twins=find_twins(data))
     if data.classes is not None or objective.has_queries or objective.function:
         return plan
-    is_far_out = (_tail(objective) or 1) < _LEAST_CLIPPED_TAIL
     n_copies = plan.twins.n_copies if plan.twins else 1
-    bounds = None if is_far_out or data.offsets is not None else tame_bounds(data, n_copies)
+    bounds = tame_bounds(data, n_copies) if _may_clip(data, objective) else None
     if bounds is not None and _can_predict_wild(plan.prepared(data), bounds, plan, setup):
         bounds = None
     scales, clipped = None, TargetAdjustment(bounds)
     if data.targets.ndim > 1 and objective.output.is_linear and setup.params.scoring == "loss":
         scales = even_scales(clipped.applied(data))
     return replace(plan, targets=TargetAdjustment(bounds, scales))
+
+
+def _may_clip(data: Dataset, objective: Objective) -> bool:
+    """Medians of full leaves ignore wild values, but would take clipped ones for real."""
+    tail = _tail(objective) or 1
+    is_robust = tail == 0.5 and data.n_rows >= _FEWEST_ROBUST_ROWS
+    return data.offsets is None and tail >= _LEAST_CLIPPED_TAIL and not is_robust
 
 
 def _can_predict_wild(data: Dataset, bounds: Floats, plan: FitPlan, setup: Setup) -> bool:

@@ -151,3 +151,12 @@ def test_the_validation_score_is_honest_on_copies():
     error = np.mean((model.predict(new) - truth) ** 2) / 2
     assert 0.9 * error < -model.validation_score_[-1] < 1.5 * error  # one booster's, so a bit more
     assert_array_equal(model.validation_score_[1:], -model.history_["validation_loss"])
+
+
+@pytest.mark.parametrize("loss", ["huber", "absolute_error"])
+@pytest.mark.filterwarnings("error")
+def test_a_robust_loss_ignores_gross_errors_without_clipping(loss):
+    (X, y), (new, truth) = plain(3000), plain(seed=1)
+    clean = GradientBoostingRegressor(loss=loss).fit(X, y).score(new, truth)
+    y[::33] = 1e7
+    assert GradientBoostingRegressor(loss=loss).fit(X, y).score(new, truth) > clean - 0.02

@@ -126,7 +126,10 @@ def test_the_walk_and_the_vectorised_predictor_reach_the_same_leaves(seed, monke
     X, y = awkward(seed, 1500)
     X, y = with_levels(X, y, seed, 300) if seed % 2 else (sparse.csr_array(X), y)
     model = RandomForestClassifier(
-        12, max_leaf_nodes=[3, 60, 256][seed % 3], categorical_features=[0] * (seed % 2) or None
+        12,
+        max_leaf_nodes=[3, 60, 256][seed % 3],
+        categorical_features=[0] * (seed % 2) or None,
+        random_state=seed,
     )
     model.fit(X, classes(y, 3))
     results = []
